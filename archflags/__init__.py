@@ -9,11 +9,11 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api import gencode_flags, resolve
-    from ._errors import ArchError, NotServedError
-    from ._guards import Guarded, Skipped, SkippedWarning, UnsupportedGpuError, requires
-    from ._parse import ArchList, parse
-    from ._plan import Source
-    from ._support import Support, assume_gpu, supports
+    from ._guards.decorators import Guarded, Skipped, SkippedWarning, UnsupportedGpuError, requires
+    from ._guards.support import Support, assume_gpu, supports
+    from ._rules.errors import ArchError, NotServedError
+    from ._rules.parse import ArchList, parse
+    from ._rules.plan import Source
 del TYPE_CHECKING
 
 __all__ = [
@@ -37,11 +37,17 @@ __all__ = [
 # Loaded on first use, so that each command imports only what it needs.
 _MODULES = {
     "_api": ("gencode_flags", "resolve"),
-    "_errors": ("ArchError", "NotServedError"),
-    "_guards": ("Guarded", "Skipped", "SkippedWarning", "UnsupportedGpuError", "requires"),
-    "_parse": ("ArchList", "parse"),
-    "_plan": ("Source",),
-    "_support": ("Support", "assume_gpu", "supports"),
+    "_rules.errors": ("ArchError", "NotServedError"),
+    "_guards.decorators": (
+        "Guarded",
+        "Skipped",
+        "SkippedWarning",
+        "UnsupportedGpuError",
+        "requires",
+    ),
+    "_rules.parse": ("ArchList", "parse"),
+    "_rules.plan": ("Source",),
+    "_guards.support": ("Support", "assume_gpu", "supports"),
 }
 
 

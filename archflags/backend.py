@@ -17,15 +17,15 @@ from collections.abc import Callable, Iterator
 
 from scikit_build_core import build as _scikit_build
 
-from . import _api, _machine, _pypi_toolkit
-from ._errors import ArchError
-from ._fit import Needs, Words, fit_to_source
-from ._generate import CMAKE_DIR
-from ._parse import ArchList, spell_entries
-from ._plan import Plan
-from ._project import ConfigSettings, Project, read_project
-from ._resolve import read_unsupported
-from ._toolkit import Toolkit
+from . import _machine
+from ._build.generate import CMAKE_DIR
+from ._choose import Choice, choose, report
+from ._routes import pypi_toolkit
+from ._routes.pyproject import ConfigSettings, Project, read_project
+from ._rules.errors import ArchError
+from ._rules.fit import Needs, Words, fit_to_source
+from ._rules.parse import spell_entries
+from ._rules.plan import Plan
 
 __all__ = [
     "build_editable",
@@ -100,7 +100,7 @@ def planned_images(
     For a project's own backend, which can then ask for a build requirement only when it is needed.
     """
     with _errors_end_the_build():
-        arch_list, toolkit = _settle(read_project(config_settings))
+        _, arch_list, toolkit = _settle(read_project(config_settings))
         fit = fit_to_source(arch_list, toolkit, Needs.read(requires, archs))
         return [image.name for image in fit.images]
 
@@ -124,35 +124,20 @@ def _requirements(
 ) -> list[str]:
     with _errors_end_the_build():
         project = read_project(config_settings)
-        _, toolkit = _settle(project)
-    download = [] if toolkit.nvcc else [_pypi_toolkit.requirement(toolkit)]
+        toolkit = _settle(project).toolkit
+    download = [] if toolkit.nvcc else [pypi_toolkit.requirement(toolkit)]
     return [*hook(_with_new_cmake(project)), *download]
 
 
-def _settle(project: Project) -> tuple[ArchList, Toolkit]:
-    """The resolved list and its toolkit, which has no nvcc if it has yet to come from PyPI."""
-    text, origin = project.option, "-C arch-list"
-    if not text.strip():
-        text, origin = project.defines.get("ARCHFLAGS_ARCH_LIST", ""), "ARCHFLAGS_ARCH_LIST"
-    asked = _api.choose_list(
-        text, origin=origin, variables=project.defines, default=project.default
+def _settle(project: Project) -> Choice:
+    """Its toolkit has no nvcc if that has yet to come from PyPI."""
+    return choose(
+        project.option,
+        origin="-C arch-list",
+        defines=project.defines,
+        default=project.default,
+        may_download=True,
     )
-    mode = project.defines.get("ARCHFLAGS_UNSUPPORTED")
-    unsupported = read_unsupported(mode) if mode else None
-    if compiler := project.defines.get("CMAKE_CUDA_COMPILER"):
-        toolkit = _machine.read_toolkit(compiler)._replace(notices=(_took("CMAKE_CUDA_COMPILER"),))
-    elif nvcc := _machine.find_nvcc():
-        toolkit = _machine.read_toolkit(nvcc.path)
-        toolkit = toolkit._replace(notices=(*nvcc.notices, _took(nvcc.origin)))
-    else:
-        # `native` names targets too, and they may need a later release.
-        native = any(entry.name == "native" for entry in asked.entries)
-        toolkit = _pypi_toolkit.release_for(asked, _machine.visible_gpus() if native else ())
-    return _api.resolve(asked, toolkit, unsupported), toolkit
-
-
-def _took(origin: str) -> str:
-    return f"that nvcc comes from {origin}"
 
 
 def _with_new_cmake(project: Project) -> _Settings:
@@ -168,15 +153,15 @@ def _building(config_settings: ConfigSettings) -> Iterator[_Settings]:
     """scikit-build-core's settings for a build, while the environment is set up for it."""
     with _errors_end_the_build():
         project = read_project(config_settings)
-        arch_list, toolkit = _settle(project)
+        _, arch_list, toolkit = _settle(project)
         if toolkit.nvcc is None:
-            wanted = _pypi_toolkit.requirement(toolkit)
+            wanted = pypi_toolkit.requirement(toolkit)
             raise ArchError(
                 "there is no nvcc in CUDACXX, CUDA_HOME or PATH, and a build without isolation "
                 f'downloads nothing. Install one: pip install "{wanted}"'
             )
         jobs, why = _jobs(project)
-    _api.report([Plan(arch_list, toolkit, ()).summary(), f"{jobs} job(s) at a time, {why}"])
+    report([Plan(arch_list, toolkit, ()).summary(), f"{jobs} job(s) at a time, {why}"])
 
     # Including the module in project() serves projects that never mention archflags too, and
     # shields find_package(Torch) wherever it stands.
@@ -190,8 +175,8 @@ def _building(config_settings: ConfigSettings) -> Iterator[_Settings]:
     variables = {"TORCH_CUDA_ARCH_LIST": str(arch_list), "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs)}
     if not _machine.variable("CUDACXX").strip():  # the user's may carry options
         variables["CUDACXX"] = toolkit.nvcc
-    if libraries := _pypi_toolkit.library_folder(toolkit.nvcc):
-        defines |= _pypi_toolkit.cmake_defines(libraries)
+    if libraries := pypi_toolkit.library_folder(toolkit.nvcc):
+        defines |= pypi_toolkit.cmake_defines(libraries)
         folders = filter(None, [str(libraries), _machine.variable("LIBRARY_PATH")])
         variables["LIBRARY_PATH"] = os.pathsep.join(folders)
     # These come last on CMake's command line, so no other way to set a variable can undo ours.

@@ -17,11 +17,12 @@ import torch
 from setuptools.errors import SetupError
 from torch.utils import cpp_extension as _torch
 
-from . import _api, _machine
-from ._errors import ArchError
-from ._extension_build import CompileArgs, ExtensionBuild
-from ._parse import ARCH_FLAG
-from ._plan import PathLike, Plan, Source, make_plan
+from . import _machine
+from ._choose import choose, report
+from ._routes.setuptools import CompileArgs, ExtensionBuild
+from ._rules.errors import ArchError
+from ._rules.parse import ARCH_FLAG
+from ._rules.plan import PathLike, Plan, Source, make_plan
 
 __all__ = ["BuildExtension", "CUDAExtension"]
 
@@ -142,19 +143,18 @@ def _plan(extension: setuptools.Extension) -> Plan | None:
         obstacle = "torch is built for ROCm" if torch.version.hip else f"it sets {own_flags[0]}"
         if sources:
             raise ArchError(f"{extension.name} has Source objects, but {obstacle}")
-        _api.report([f"{extension.name} does not use the arch list, because {obstacle}"])
+        report([f"{extension.name} does not use the arch list, because {obstacle}"])
         return None
-    asked = _api.choose_list()
-    nvcc = _api.torch_nvcc()
+    nvcc = _machine.torch_nvcc()
     if nvcc is None:
         if not torch.version.cuda:
             raise ArchError(
                 f"{extension.name} needs a CUDA build of torch, not {torch.__version__}"
             )
         raise ArchError(f"{extension.name} needs nvcc, and torch found none; set CUDA_HOME")
-    toolkit = _machine.read_toolkit(nvcc)
-    plan = make_plan(_api.resolve(asked, toolkit), toolkit, sources)
-    _api.report(["\n".join([f"plan for {extension.name}: {plan.summary()}", *plan.describe()])])
+    _, arch_list, toolkit = choose(toolkit=nvcc)
+    plan = make_plan(arch_list, toolkit, sources)
+    report(["\n".join([f"plan for {extension.name}: {plan.summary()}", *plan.describe()])])
     return plan
 
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import toolkits
 
 ROOT = Path(__file__).resolve().parent.parent
-TOOLKIT_TESTS = ["test_toolkits.py", "test_properties.py", "-k", "real or recorded"]
-CMAKE_TESTS = ["test_cmake.py", "test_cmake_lists.py"]
+TOOLKIT_TESTS = ["machine/test_toolkits.py", "rules/test_properties.py", "-k", "real or recorded"]
+CMAKE_TESTS = ["routes/test_cmake.py", "routes/test_cmake_lists.py"]
 
 
 def passes(program: Path, tests: list[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Write the tables of features and toolkits in docs/arch-lists.md from archflags/_facts.py."""
+"""Write the tables of features and toolkits in docs/arch-lists.md from the table of facts."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from archflags._facts import FEATURES, GPUS, TOOLKITS  # noqa: E402
-from archflags._target import SUFFIXES, Target, dotted  # noqa: E402
-from archflags._toolkit import recorded_toolkit  # noqa: E402
+from archflags._rules.facts import FEATURES, GPUS, TOOLKITS  # noqa: E402
+from archflags._rules.target import SUFFIXES, Target, dotted  # noqa: E402
+from archflags._rules.toolkit import recorded_toolkit  # noqa: E402
 
 PAGE = ROOT / "docs/arch-lists.md"
 

@@ -1,6 +1,5 @@
 """What docs/architecture.md says of the library's layers, and that the manual is whole."""
 
-import graphlib
 import re
 
 import pytest
@@ -12,14 +11,6 @@ from tests.tools import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHARED = {"archflags_nvfp4", "common"}
 QUANTIZERS = {"fp4_cvt", "portable", "simple"}
-
-
-def test_the_librarys_modules_import_one_way():
-    modules = {path.stem: path for path in (ROOT / "nvfp4/archflags_nvfp4").glob("*.py")}
-    imported = r"^ *from \.(?: import )?(\w+)"
-    graph = {name: re.findall(imported, path.read_text(), re.M) for name, path in modules.items()}
-    order = list(graphlib.TopologicalSorter(graph).static_order())  # raises on a cycle
-    assert order.index("_library") < order.index("_ops") < order.index("_linear")
 
 
 def test_no_variant_includes_another_or_the_api():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import IO, Any, NamedTuple
 
-from .._errors import ArchError
+from .._rules.errors import ArchError
 
 
 class BinaryError(ArchError):

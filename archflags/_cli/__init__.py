@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from .._errors import ArchError, NotServedError
+from .._rules.errors import ArchError, NotServedError
 
 _COMMANDS = {
     "flags": "print the nvcc flags for an arch list",

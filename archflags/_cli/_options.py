@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from .. import _api, _machine
-from .._parse import DIALECTS, ArchList
-from .._resolve import UNSUPPORTED_MODES
-from .._toolkit import Toolkit, recorded_toolkit
+from .. import _machine
+from .._choose import Choice, choose
+from .._rules.parse import DIALECTS
+from .._rules.resolve import UNSUPPORTED_MODES
+from .._rules.toolkit import Toolkit, recorded_toolkit
 
 
 def add_toolkit_options(parser: argparse.ArgumentParser) -> None:
@@ -21,10 +22,6 @@ def named_toolkit(args: argparse.Namespace) -> Toolkit | None:
     if args.cuda is not None:
         return recorded_toolkit(args.cuda)
     return None if args.nvcc is None else _machine.read_toolkit(args.nvcc)
-
-
-def toolkit_from(args: argparse.Namespace) -> Toolkit:
-    return named_toolkit(args) or _machine.default_toolkit()
 
 
 def add_list_options(parser: argparse.ArgumentParser) -> None:
@@ -49,6 +46,8 @@ def add_list_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def list_from(args: argparse.Namespace) -> ArchList:
-    """The chosen list, parsed but not yet fitted to a toolkit."""
-    return _api.choose_list(" ".join(args.list), args.dialect)
+def choice_from(args: argparse.Namespace) -> Choice:
+    """What the options of `add_list_options` and `add_toolkit_options` choose."""
+    return choose(
+        " ".join(args.list), named_toolkit(args), dialect=args.dialect, unsupported=args.unsupported
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from .._generate import CMAKE_DIR
+from .._build.generate import CMAKE_DIR
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

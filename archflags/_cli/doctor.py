@@ -6,10 +6,10 @@ import argparse
 
 from .._diagnose.checkup import Finding, findings
 from .._diagnose.survey import Survey, take_survey
-from .._facts import Version
 from .._machine import LIST_VARIABLES
-from .._target import dotted, torch_list
-from .._toolkit import spell_version
+from .._rules.facts import Version
+from .._rules.target import dotted, torch_list
+from .._rules.toolkit import spell_version
 from . import _options
 from ._output import add_json_option, print_json, print_table
 

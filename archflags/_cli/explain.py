@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 
-from .. import _api
+from .._choose import report
 from .._diagnose.explanation import future_ptx, loads_by_gpu, remarks
 from .._diagnose.loading import Load
-from .._gpus import best_target, products
-from .._parse import ArchList
-from .._target import Image, Target, dotted, sort_images
-from .._toolkit import Toolkit, spell_version, toolkits_with
+from .._rules.gpus import best_target, products
+from .._rules.parse import ArchList
+from .._rules.target import Image, Target, dotted, sort_images
+from .._rules.toolkit import Toolkit, spell_version, toolkits_with
 from . import _options
 from ._output import add_json_option, print_json, print_table
 
@@ -22,14 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    typed = _options.list_from(args)
-    toolkit = _options.toolkit_from(args)
-    resolved = _api.resolve(typed, toolkit, args.unsupported)
+    typed, resolved, toolkit = _options.choice_from(args)
     entries = _entries(typed, resolved)
     loads = loads_by_gpu(resolved, toolkit)
     notes = remarks(resolved, loads)
     future = future_ptx(resolved)
-    _api.report(resolved.notices)
+    report(resolved.notices)
     if args.json:
         print_json(
             {

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
-from .. import _api
-from .._errors import NotServedError
-from .._fit import Needs, fit_to_source
-from .._target import cmake_list, torch_list
+from .._choose import report
+from .._rules.errors import NotServedError
+from .._rules.fit import Needs, fit_to_source
+from .._rules.target import cmake_list, torch_list
 from . import _options
 from ._output import print_json
 
@@ -37,12 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     needs = Needs.read(args.requires, args.archs)
-    asked = _options.list_from(args)
-    toolkit = _options.toolkit_from(args)
-    arch_list = _api.resolve(asked, toolkit, args.unsupported)
+    _, arch_list, toolkit = _options.choice_from(args)
     fit = fit_to_source(arch_list, toolkit, needs)
     notices = [*arch_list.notices, *fit.notices]
-    _api.report(notices)
+    report(notices)
     if not fit.images:
         raise NotServedError(f"nothing serves the source: {fit.reason}")
     flags = [image.flag for image in fit.images]

@@ -7,14 +7,15 @@ import os
 import sys
 from collections.abc import Iterator
 
-from .. import _api, _machine
+from .. import _machine
 from .._binary import Unit, read_package_units, read_units
+from .._choose import choose, report
 from .._diagnose.inventory import Group, Inventory
 from .._diagnose.verdicts import Expectation, GpuVerdict, judge_gpu, judge_list, rebuild_with
-from .._errors import ArchError
-from .._gpus import describe, read_gpus
-from .._parse import DIALECTS, parse
-from .._target import Image, dotted, merge_images
+from .._rules.errors import ArchError
+from .._rules.gpus import describe, read_gpus
+from .._rules.parse import DIALECTS, parse
+from .._rules.target import Image, dotted, merge_images
 from . import _options
 from ._output import add_json_option, print_json, print_table, printable
 
@@ -69,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
         if expectations:
             _print_expectations(expectations)
     sys.stdout.flush()  # keep the warnings below what they are about
-    _api.report(f"warning: {text}" for verdict in verdicts for text in verdict.warnings)
+    report(f"warning: {text}" for verdict in verdicts for text in verdict.warnings)
     return 0 if ok else 1
 
 
@@ -88,14 +89,14 @@ def _expected_images(args: argparse.Namespace) -> tuple[Image, ...]:
     if not expected:
         raise ArchError("--expect is empty, so it would check nothing; is its variable set?")
     if toolkit := _options.named_toolkit(args):
-        fitted = _api.resolve(expected, toolkit)
-        _api.report(fitted.notices)
+        fitted = choose(expected, toolkit).arch_list
+        report(fitted.notices)
         return fitted.images
     # This machine's toolkit need not be the build's, so it is asked only what a name stands for.
     images = [image for entry in expected.entries if not entry.name for image in entry.images]
     if names := " ".join(entry.text for entry in expected.entries if entry.name):
-        named = _api.resolve(parse(names, origin="--expect"))
-        _api.report(named.notices)
+        named = choose(names, origin="--expect").arch_list
+        report(named.notices)
         images += named.images
     return merge_images(images)
 

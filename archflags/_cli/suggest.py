@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 
-from .. import _api, _machine
+from .. import _machine
+from .._choose import report
 from .._diagnose.loading import load
 from .._diagnose.suggestion import shortest_list, trade_off
-from .._errors import ArchError
-from .._gpus import read_gpus
-from .._target import dotted, torch_list
+from .._rules.errors import ArchError
+from .._rules.gpus import read_gpus
+from .._rules.target import dotted, torch_list
 from . import _options
 from ._output import add_json_option, print_json, print_table
 
@@ -31,8 +32,8 @@ def run(args: argparse.Namespace) -> int:
     named = named or [(device.name, device.number) for device in _machine.visible_devices()]
     if not named:
         raise ArchError('no GPU is visible; name some, as in: archflags suggest "RTX 5090" 9.0')
-    toolkit = _options.toolkit_from(args)
-    _api.report(toolkit.notices)
+    toolkit = _options.named_toolkit(args) or _machine.default_toolkit()
+    report(toolkit.notices)
     gpus = [gpu for _, gpu in named]
     images = shortest_list(gpus, toolkit)
     loads = {name: load(images, gpu) for name, gpu in named}

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._errors import ArchError
-from .._gpus import best_target, describe
 from .._machine import LIST_VARIABLES, parse_variable
-from .._parse import ARCH_FLAG, ArchList
-from .._resolve import fit_to_toolkit, read_unsupported
-from .._target import Target, current_number, dotted, torch_list
-from .._toolkit import recorded_toolkit, spell_version, toolkits_with
+from .._rules.errors import ArchError
+from .._rules.gpus import best_target, describe
+from .._rules.parse import ARCH_FLAG, ArchList
+from .._rules.resolve import fit_to_toolkit, read_unsupported
+from .._rules.target import Target, current_number, dotted, torch_list
+from .._rules.toolkit import recorded_toolkit, spell_version, toolkits_with
 from .loading import load, remedy
 from .survey import Survey
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from .._gpus import certain_features, known_gpus
-from .._parse import ArchList
-from .._target import Image, Target, current_number, sort_images, torch_list
-from .._toolkit import Toolkit
+from .._rules.gpus import certain_features, known_gpus
+from .._rules.parse import ArchList
+from .._rules.target import Image, Target, current_number, sort_images, torch_list
+from .._rules.toolkit import Toolkit
 from .loading import Load, load
 
 

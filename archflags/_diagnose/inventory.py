@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from .._binary import BinaryError, Unit
-from .._target import SUFFIXES, Image
+from .._rules.target import SUFFIXES, Image
 
 MAX_GROUPED_IMAGES = 100_000
 _FILES_KEPT = 8

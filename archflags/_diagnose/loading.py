@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from .._facts import FEATURES
-from .._gpus import best_target, certain_features, gpu_features
-from .._target import SUFFIXES, Image, current_number, dotted
+from .._rules.facts import FEATURES
+from .._rules.gpus import best_target, certain_features, gpu_features
+from .._rules.target import SUFFIXES, Image, current_number, dotted
 
 
 class Load(NamedTuple):

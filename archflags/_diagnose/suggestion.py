@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from .._errors import ArchError, NotServedError
-from .._facts import FEATURES, GPUS, TOOLKITS
-from .._gpus import best_target, describe, gpu_features
-from .._target import Image, Target, current_number, dotted, torch_list
-from .._toolkit import Toolkit, spell_version, toolkits_with
+from .._rules.errors import ArchError, NotServedError
+from .._rules.facts import FEATURES, GPUS, TOOLKITS
+from .._rules.gpus import best_target, describe, gpu_features
+from .._rules.target import Image, Target, current_number, dotted, torch_list
+from .._rules.toolkit import Toolkit, spell_version, toolkits_with
 from .loading import in_order
 
 _TENSOR_CORE = frozenset(name for name, feature in FEATURES.items() if feature.tensor_core)

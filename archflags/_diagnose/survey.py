@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from .. import _machine
 from .._binary import read_units
-from .._errors import ArchError
-from .._facts import Version
-from .._target import Image
-from .._toolkit import Toolkit
+from .._rules.errors import ArchError
+from .._rules.facts import Version
+from .._rules.target import Image
+from .._rules.toolkit import Toolkit
 from .inventory import Inventory
 
 _T = TypeVar("_T")

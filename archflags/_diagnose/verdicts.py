@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._gpus import certain_features, describe
-from .._target import Image, current_number, dotted
+from .._rules.gpus import certain_features, describe
+from .._rules.target import Image, current_number, dotted
 from .inventory import Inventory
 from .loading import Load, in_order, load, remedy
 

@@ -13,6 +13,7 @@ from ._driver import (
 )
 from ._environment import LIST_VARIABLES, parse_variable, variable
 from ._nvcc import (
+    Nvcc,
     default_toolkit,
     find_nvcc,
     nvcc_in,
@@ -22,11 +23,12 @@ from ._nvcc import (
     toolkit_bin,
 )
 from ._resources import cpu_count, free_memory
-from ._torch import Torch, find_torch
+from ._torch import Torch, find_torch, torch_nvcc
 
 __all__ = [
     "LIST_VARIABLES",
     "Device",
+    "Nvcc",
     "Torch",
     "assumed_devices",
     "cpu_count",
@@ -42,6 +44,7 @@ __all__ = [
     "parse_variable",
     "read_toolkit",
     "toolkit_bin",
+    "torch_nvcc",
     "variable",
     "visible_devices",
     "visible_gpus",

@@ -7,8 +7,8 @@ import functools
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._errors import ArchError
-from .._facts import Version
+from .._rules.errors import ArchError
+from .._rules.facts import Version
 
 if TYPE_CHECKING:
     import ctypes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .._parse import ArchList, parse
+from .._rules.parse import ArchList, parse
 
 # In order of precedence, each with its dialect.
 LIST_VARIABLES = {

@@ -9,11 +9,11 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._errors import ArchError
-from .._facts import FEATURES, Version
-from .._parse import ARCH_FLAG
-from .._target import Target
-from .._toolkit import Toolkit, recorded_toolkit
+from .._rules.errors import ArchError
+from .._rules.facts import FEATURES, Version
+from .._rules.parse import ARCH_FLAG
+from .._rules.target import Target
+from .._rules.toolkit import Toolkit, recorded_toolkit
 from ._environment import variable
 from ._programs import EXE, run_tool, which
 

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 
-from .._errors import ArchError
+from .._rules.errors import ArchError
 
 TOOL_TIMEOUT_SECONDS = 20.0
 _MAX_TOOL_OUTPUT = 1 << 20

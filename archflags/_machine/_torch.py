@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from typing import NamedTuple
 
-from .._errors import ArchError
-from .._facts import Version
+from .._rules.errors import ArchError
+from .._rules.facts import Version
+from ._nvcc import nvcc_in
 
 
 class Torch(NamedTuple):
     version: str
     cuda: Version | None  # None in a build for CPUs or for other vendors' GPUs
     library: str | None  # the file that holds its kernels
+
+
+def torch_nvcc() -> str | None:
+    """The nvcc that torch's extension builder will run, if the caller has imported that."""
+    home = getattr(sys.modules.get("torch.utils.cpp_extension"), "CUDA_HOME", None)
+    return nvcc_in(home) if home else None
 
 
 def find_torch() -> Torch | None:

@@ -2,10 +2,10 @@
 
 # The folder that holds the package: this one lies inside it in a wheel, and beside it in a checkout.
 cmake_path(SET _archflags_root NORMALIZE "${CMAKE_CURRENT_LIST_DIR}/../..")
-if(EXISTS "${_archflags_root}/_cmake.py")
+if(EXISTS "${_archflags_root}/_routes/cmake.py")
   cmake_path(SET _archflags_root NORMALIZE "${_archflags_root}/..")
 endif()
-if(NOT EXISTS "${_archflags_root}/archflags/_cmake.py")
+if(NOT EXISTS "${_archflags_root}/archflags/_routes/cmake.py")
   message(FATAL_ERROR "archflags: the Python package is missing from ${_archflags_root}. "
                       "A vendored copy needs both folders, archflags/ and cmake/.")
 endif()
@@ -38,7 +38,7 @@ function(_archflags_find_python result)
   set(${result} "${python}" PARENT_SCOPE)
 endfunction()
 
-# The command line of archflags/_cmake.py. Isolated, so that no other archflags can be imported.
+# The command line of archflags/_routes/cmake.py. Isolated, so that no other archflags can be imported.
 function(_archflags_python_command result)
   _archflags_find_python(python)
   get_property(root GLOBAL PROPERTY _ARCHFLAGS_ROOT)

@@ -58,7 +58,7 @@ function(_archflags_settings result)
   foreach(name nvcc list cmake cudaarchs torch unsupported)
     _archflags_json_string(${name} "${${name}}")
   endforeach()
-  set(${result} "{\"nvcc\": ${nvcc}, \"list\": ${list}, \"unsupported\": ${unsupported},
-    \"variables\": {\"TORCH_CUDA_ARCH_LIST\": ${torch}, \"CMAKE_CUDA_ARCHITECTURES\": ${cmake},
-                    \"CUDAARCHS\": ${cudaarchs}}}" PARENT_SCOPE)
+  set(${result} "{\"CMAKE_CUDA_COMPILER\": ${nvcc}, \"ARCHFLAGS_ARCH_LIST\": ${list},
+    \"TORCH_CUDA_ARCH_LIST\": ${torch}, \"CMAKE_CUDA_ARCHITECTURES\": ${cmake},
+    \"CUDAARCHS\": ${cudaarchs}, \"ARCHFLAGS_UNSUPPORTED\": ${unsupported}}" PARENT_SCOPE)
 endfunction()

@@ -95,7 +95,7 @@ def build_extension(project, arch_list, *options, env=None, check=True):
         "CXXFLAGS": "-O0 -g0",
         **(env or {}),
     }
-    command = [sys.executable, ROOT / "tests/helper/run_setup.py", "build_ext", "--inplace"]
+    command = [sys.executable, ROOT / "tests/helper/routes/run_setup.py", "build_ext", "--inplace"]
     return _output(run(*command, *options, cwd=project, env=variables, check=check), check)
 
 

@@ -1,11 +1,24 @@
+import json
 import sys
 import zipfile
+from typing import NamedTuple
 
 import pytest
 
 from archflags import _machine
 from archflags._cli import main
+from tests.helper.binary.binaries import library
 from tests.tools import ROOT, run
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
 
 
 @pytest.fixture
@@ -13,10 +26,20 @@ def cli(capsys):
     """Run `archflags` in this process, and return its status, stdout and stderr."""
 
     def call(*arguments):
-        status = main([str(argument) for argument in arguments])
-        return (status, *capsys.readouterr())
+        return Result(main([str(argument) for argument in arguments]), *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def lib(tmp_path):
+    """Makes a library with the given translation units, such as "sm_90 compute_90"."""
+
+    def make(*units):
+        (tmp_path / "lib.so").write_bytes(library(*units))
+        return tmp_path / "lib.so"
+
+    return make
 
 
 @pytest.fixture

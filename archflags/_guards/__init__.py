@@ -1,0 +1,1 @@
+"""Ask what a GPU supports, and skip code that it cannot run."""
