@@ -2,8 +2,7 @@
 
     python -m benchmarks.linear [--json FILE]
 
-Needs a GPU and `pip install humming-kernels`. Every result is checked before it is timed. The
-contenders take turns, because a GPU at its power limit slows down as it warms up.
+Needs a GPU and `pip install humming-kernels`. Every result is checked before it is timed.
 """
 
 from __future__ import annotations
@@ -22,6 +21,7 @@ import torch
 import archflags_nvfp4 as nvfp4
 from benchmarks.read_floor import read_bytes
 from benchmarks.timing import Call, copies, require_close, take_turns
+from benchmarks.turns import print_table
 
 SHAPES = [(4096, 4096), (14336, 4096), (4096, 14336), (8192, 8192), (28672, 8192)]
 ROWS = [1, 16, 64, 256, 4096]
@@ -96,18 +96,14 @@ def measure(n: int, k: int) -> list[dict[str, Any]]:
 
 
 def report(results: list[dict[str, Any]]) -> None:
-    names = list(results[0]["microseconds"])
-    print(f"| N × K | M | {' | '.join(names)} |\n|---|{'--:|' * (len(names) + 1)}")
-    for row in results:
-        cells = " | ".join(f"{time:.1f}" for time in row["microseconds"].values())
-        print(f"| {row['n']} × {row['k']} | {row['m']} | {cells} |")
+    def speed(ours: str, peer: str, m: int) -> str:
+        times = [row["microseconds"] for row in results if row["m"] == m]
+        return f"{statistics.geometric_mean(t[peer].median / t[ours].median for t in times):.2f}"
+
     pairs = [("Linear", "humming"), ("Linear", "cuBLAS bf16"), ("gemm", "cuBLAS bf16")]
-    print(f"\n| Speed, geometric mean | {' | '.join(f'M = {m}' for m in ROWS)} |")
-    print(f"|---|{'--:|' * len(ROWS)}")
-    for ours, peer in pairs:
-        by_m = [[row["microseconds"] for row in results if row["m"] == m] for m in ROWS]
-        means = [statistics.geometric_mean(t[peer] / t[ours] for t in rows) for rows in by_m]
-        print(f"| `{ours}` over {peer} | {' | '.join(f'{mean:.2f}' for mean in means)} |")
+    means = [(f"`{a}` over {b}", {f"M = {m}": speed(a, b, m) for m in ROWS}) for a, b in pairs]
+    print_table("Speed, geometric mean", means)
+    print_table("N × K | M", [("{n} × {k} | {m}".format(**r), r["microseconds"]) for r in results])
 
 
 def main() -> None:
@@ -121,7 +117,7 @@ def main() -> None:
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}, "
         f"humming {importlib.metadata.version('humming-kernels')}"
     )
-    print(f"{setup}; microseconds\n")
+    print(f"{setup}; microseconds")
     with torch.no_grad():
         results = [row for n, k in SHAPES for row in measure(n, k)]
     report(results)

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
+from benchmarks.turns import Time
+
 PEERS = {"humming": "#0072b2", "cuBLAS bf16": "#e69f00"}
 BAR = 0.4
 
@@ -30,7 +32,7 @@ def main() -> None:
         for index, (peer, colour) in enumerate(PEERS.items()):
             times = [result["microseconds"] for result in results]
             places = [place + (index - 0.5) * BAR for place in range(len(times))]
-            speeds = [time[peer] / time["Linear"] for time in times]
+            speeds = [Time(*time[peer]).median / Time(*time["Linear"]).median for time in times]
             bars = axis.barh(places, speeds, BAR, color=colour, label=f"over {peer}")
             axis.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
         axis.set_yticks(range(len(results)), [f"{r['n']} × {r['k']}" for r in results])

@@ -15,6 +15,7 @@ import torch
 
 import archflags_nvfp4 as nvfp4
 from benchmarks.timing import copies, require_close, take_turns
+from benchmarks.turns import Time, print_table
 
 SHAPES = [(4096, 4096), (14336, 4096), (4096, 14336)]
 ROWS = [1, 16, 32, 64, 128, 256, 4096]
@@ -23,7 +24,7 @@ MIXTURES = [(128, 1536, 2048, 8), (8, 28672, 4096, 2)]
 TOKENS = [1, 32, 512, 4096]
 
 Call = Callable[..., object]
-Times = dict[str, float]
+Times = dict[str, Time]
 
 
 def variants(
@@ -90,21 +91,13 @@ def grouped(experts: int, n: int, k: int, chosen: int) -> Iterator[tuple[str, Ti
         yield f"{experts} × {n} × {k} | {tokens} × {chosen}", take_turns(contenders, length=2)
 
 
-def report(heading: str, rows: list[tuple[str, Times]]) -> None:
-    names = list(dict.fromkeys(name for _, times in rows for name in times))
-    print(f"\n| {heading} | {' | '.join(names)} |\n|---|{'--:|' * (len(names) + 1)}")
-    for label, times in rows:
-        cells = (f"{times[name]:.1f}" if name in times else "" for name in names)
-        print(f"| {label} | {' | '.join(cells)} |")
-
-
 def main() -> None:
     if not torch.cuda.is_available():
         raise SystemExit("this benchmark needs a CUDA GPU, and torch sees none")
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; microseconds")
-    report("N × K | M", [row for shape in SHAPES for row in dense(*shape)])
-    report("Experts × N × K | Rows", [row for layer in MIXTURES for row in grouped(*layer)])
+    print_table("N × K | M", [row for shape in SHAPES for row in dense(*shape)])
+    print_table("Experts × N × K | Rows", [row for layer in MIXTURES for row in grouped(*layer)])
 
 
 if __name__ == "__main__":

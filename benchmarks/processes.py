@@ -2,10 +2,12 @@
 
 import os
 import resource
-import statistics
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
+
+from benchmarks.turns import Time, print_table, sample_in_turns
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -17,23 +19,20 @@ def output(command: list[str]) -> str:
 
 
 def timed(command: list[str]) -> tuple[float, float]:
-    """Wall and processor seconds."""
+    """Wall and processor milliseconds."""
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
     subprocess.run(command, check=True, cwd=ROOT, stdout=subprocess.DEVNULL)
     wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-    return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return 1e3 * wall, 1e3 * (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
 
 
 def compare(commands: dict[str, list[str]], repeats: int) -> None:
-    """Run our command and then its peer in turns, and print the medians."""
-    rounds = [[timed(command) for command in commands.values()] for _ in range(repeats)]
-    medians = []
-    for name, samples in zip(commands, zip(*rounds, strict=True), strict=True):
-        walls, cpus = zip(*samples, strict=True)
-        wall, cpu = statistics.median(walls), statistics.median(cpus)
-        medians.append((wall, cpu))
-        print(
-            f"{name:18} wall {wall:.3f} s ({min(walls):.3f} to {max(walls):.3f}), CPU {cpu:.3f} s"
-        )
-    (our_wall, our_cpu), (their_wall, their_cpu) = medians
-    print(f"{their_wall / our_wall:.0f} times faster ({their_cpu / our_cpu:.0f} in CPU time)")
+    """Run our command and its peer in turns, and print their times."""
+    samples = sample_in_turns({name: partial(timed, c) for name, c in commands.items()}, repeats)
+    rows = []
+    for name, pairs in samples.items():
+        walls, cpus = zip(*pairs, strict=True)
+        rows.append((f"`{name}`", {"CPU time, ms": Time.of(cpus), "Wall time, ms": Time.of(walls)}))
+    (_, ours), (_, theirs) = rows
+    ratios = {kind: f"{theirs[kind].median / ours[kind].median:.0f}" for kind in ours}
+    print_table("Command", [*rows, ("Ratio", ratios)])

@@ -17,7 +17,8 @@ from typing import Any
 import torch
 
 import archflags_nvfp4 as nvfp4
-from benchmarks.timing import graph_time
+from benchmarks.timing import take_turns
+from benchmarks.turns import print_table
 
 SPLITS = 64
 WORKING_SET = 1 << 30  # of the inputs together: far more than any L2
@@ -93,14 +94,29 @@ def check(case: Case, variant: str | None) -> None:
         raise SystemExit(f"{case.name}: {variant} differs from the simple variant")
 
 
-def time_case(case: Case, **options: Any) -> float:
+def calls(case: Case, **options: Any) -> list[Callable[[], None]]:
     # Outputs are kept, or the allocator would hand every call the same cached lines.
     outputs: list[object] = []
 
     def call(source: object) -> None:
         outputs.append(case.run(source, **options))
 
-    return graph_time([functools.partial(call, source) for source in case.inputs])
+    return [functools.partial(call, source) for source in case.inputs]
+
+
+def measure(
+    case: Case, variants: Sequence[str | None], copy: Case, peer: Case | None
+) -> dict[str, object]:
+    """The cells of the case's row."""
+    for variant in variants:
+        check(case, variant)
+    ours = {variant or "ours": calls(case, variant=variant) for variant in variants}
+    contenders = {**ours, "copy": calls(copy)}
+    if peer:
+        contenders["torchao"] = calls(peer)
+    times = take_turns(contenders, length=len(case.inputs))
+    floor = times["copy"].median * case.bytes_per_value / copy.bytes_per_value
+    return {**{f"Share, {name}": f"{floor / times[name].median:.0%}" for name in ours}, **times}
 
 
 def main() -> None:
@@ -118,24 +134,14 @@ def main() -> None:
     count = max(2, WORKING_SET // (rows * cols * VALUE))
     xs = [torch.randn(rows, cols, dtype=torch.bfloat16, device="cuda") for _ in range(count)]
     copy = Case("device copy", 2 * VALUE, torch.clone, xs)
-    copy_time = time_case(copy)
-
-    def report(who: str, case: Case, time: float) -> None:
-        rate = case.bytes_per_value * rows * cols / time / 1e6
-        share = (case.bytes_per_value / time) / (copy.bytes_per_value / copy_time)
-        print(f"{who:10}{case.name:40}{time:9.1f} us{rate:7.2f} TB/s{share:6.0%}", flush=True)
-
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {rows} x {cols} bf16")
-    report("torch", copy, copy_time)
-    for case in our_cases(xs):
-        for variant in args.variant:
-            check(case, variant)
-            report(variant or "ours", case, time_case(case, variant=variant))
-    if importlib.util.find_spec("torchao") is None:
-        print("torchao is not installed, so it was not timed")
-        return
-    for case in torchao_cases(xs):
-        report("torchao", case, time_case(case))
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; microseconds")
+    if importlib.util.find_spec("torchao"):
+        peers = {case.name: case for case in torchao_cases(xs)}
+    else:
+        peers = {}
+        print("torchao is not installed, so it is not timed")
+    results = [(c.name, measure(c, args.variant, copy, peers.get(c.name))) for c in our_cases(xs)]
+    print_table(f"{rows} × {cols} bf16", results)
 
 
 if __name__ == "__main__":

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
-import statistics
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
+from benchmarks.turns import Time, sample_in_turns
+
 ROTATED_BYTES = 200 << 20  # several times L2, so that the weights come from memory
-ROUNDS = 5
+REPLAYS = 2  # to a turn
 
 Call = Callable[[], torch.Tensor]
 
@@ -27,24 +29,16 @@ def capture(calls: Sequence[Callable[[], object]]) -> torch.cuda.CUDAGraph:
     return graph
 
 
-def replay_time(graph: torch.cuda.CUDAGraph, replays: int) -> float:
-    """The median time of one replay, in microseconds."""
-    events = [torch.Event("cuda", enable_timing=True) for _ in range(replays + 1)]
+def replay_time(graph: torch.cuda.CUDAGraph, calls: int) -> float:
+    """Microseconds for each of the graph's calls."""
+    start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
     graph.replay()  # keeps the GPU busy while the first timed replay is queued
-    events[0].record()
-    for event in events[1:]:
+    start.record()
+    for _ in range(REPLAYS):
         graph.replay()
-        event.record()
+    end.record()
     torch.cuda.synchronize()
-    return 1e3 * statistics.median(events[i].elapsed_time(events[i + 1]) for i in range(replays))
-
-
-def graph_time(calls: Sequence[Callable[[], object]], replays: int = 15) -> float:
-    """Microseconds per call, without the host's launch cost.
-
-    Give each call its own inputs, together larger than L2, or this measures the cache.
-    """
-    return replay_time(capture(calls), replays) / len(calls)
+    return 1e3 * start.elapsed_time(end) / (REPLAYS * calls)
 
 
 def copies(value: Any, size: int) -> list[Any]:
@@ -59,12 +53,11 @@ def require_close(name: str, out: torch.Tensor, expected: torch.Tensor) -> None:
 
 def take_turns(
     contenders: Mapping[str, Sequence[Callable[[], object]]], length: int
-) -> dict[str, float]:
-    """Microseconds per call. Each graph has at least `length` calls, over all its weights."""
+) -> dict[str, Time]:
+    """Microseconds per call, without the host's cost. Each graph has at least `length` calls.
+
+    Give each call its own inputs, together larger than L2, or this measures the cache.
+    """
     chains = {name: [*calls] * -(-length // len(calls)) for name, calls in contenders.items()}
-    graphs = {name: capture(chain) for name, chain in chains.items()}
-    names, times = list(graphs), {name: list[float]() for name in graphs}
-    for turn in range(ROUNDS):
-        for name in names[turn:] + names[:turn]:
-            times[name].append(replay_time(graphs[name], replays=2) / len(chains[name]))
-    return {name: statistics.median(values) for name, values in times.items()}
+    replays = {name: partial(replay_time, capture(c), len(c)) for name, c in chains.items()}
+    return {name: Time.of(samples) for name, samples in sample_in_turns(replays).items()}

@@ -1,0 +1,67 @@
+"""Time eager calls of `Linear` beside `torch.nn.Linear` in bf16, with the host's cost included.
+
+    python -m benchmarks.eager
+
+Needs a GPU from 8.0. Every result is checked before it is timed.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+import archflags_nvfp4 as nvfp4
+from benchmarks.timing import Call, copies, require_close, take_turns
+from benchmarks.turns import Time, print_table, sample_in_turns
+
+SIZE = 4096
+PASSES = 20
+
+
+def wall_time(calls: Sequence[Call]) -> float:
+    """Microseconds per call, from the first launch until the GPU has finished."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(PASSES):
+        for call in calls:
+            call()
+    torch.cuda.synchronize()
+    return 1e6 * (time.perf_counter() - start) / (PASSES * len(calls))
+
+
+def checked_calls() -> dict[str, list[Call]]:
+    x = torch.randn(1, SIZE, device="cuda", dtype=torch.bfloat16)
+    w = nvfp4.quantize(torch.randn(SIZE, SIZE, device="cuda", dtype=torch.bfloat16))
+    exact, size = nvfp4.dequantize(w, torch.float32), SIZE * SIZE * 9 // 16
+    rounded = nvfp4.dequantize(nvfp4.quantize(x), torch.float32)
+    dense = torch.nn.Linear(SIZE, SIZE, bias=False)
+    dense.weight = torch.nn.Parameter(exact.bfloat16())
+    contenders: dict[str, list[Call]] = {}
+    for name, layers, operand in [
+        ("`torch.nn.Linear`, bf16", copies(dense, 2 * SIZE * SIZE), x.float()),
+        ("`Linear`", copies(nvfp4.Linear(w), size), x.float()),
+        ("`Linear`, `quantize_input`", copies(nvfp4.Linear(w, quantize_input=True), size), rounded),
+    ]:
+        require_close(name, layers[0](x), operand @ exact.T)
+        contenders[name] = [partial(layer, x) for layer in layers]
+    return contenders
+
+
+def main() -> None:
+    if not torch.cuda.is_available():
+        raise SystemExit("this benchmark needs a CUDA GPU, and torch sees none")
+    torch.manual_seed(0)
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; microseconds")
+    with torch.no_grad():
+        contenders = checked_calls()
+        graph = take_turns(contenders, length=24)
+        eager = sample_in_turns({name: partial(wall_time, c) for name, c in contenders.items()})
+    rows = [(name, {"Eager": Time.of(eager[name]), "In a graph": graph[name]}) for name in graph]
+    print_table(f"{SIZE} × {SIZE}, M = 1", rows)
+
+
+if __name__ == "__main__":
+    main()
