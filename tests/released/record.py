@@ -3,8 +3,8 @@
     PYTHONPATH=$RELEASE:$RELEASE/nvfp4:. python -m tests.released.record FOLDER PART...
 
 Run it from outside both checkouts, with the code of the release that is being recorded, and never
-to make a test pass. `data/` is from 60a9baa. Record programs with the oldest torch at hand, since
-torch opens old programs but not always new ones. The `hopper` parts need that GPU.
+to make a test pass. `data/` is from 60a9baa. Record programs with the oldest torch that the
+release claims, since torch opens old programs but not new ones. The `hopper` parts need that GPU.
 """
 
 import json
