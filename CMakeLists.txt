@@ -2,7 +2,22 @@
 cmake_minimum_required(VERSION 3.24)
 
 include("${CMAKE_CURRENT_LIST_DIR}/cmake/ArchFlags.cmake")
+
+# A project that adds this folder, by FetchContent or add_subdirectory, gets the helper alone.
+if(NOT CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR AND NOT ARCHFLAGS_BUILD_NVFP4)
+  include(cmake/detail/subproject.cmake)
+  return()
+endif()
+
 project(archflags_nvfp4 VERSION 0.1.0 LANGUAGES CXX CUDA)
+
+archflags_get_flags(IMAGES too_old)
+list(FILTER too_old INCLUDE REGEX "_([56].|7[0-4])$")
+if(too_old)
+  list(JOIN too_old " " too_old)
+  message(FATAL_ERROR "archflags: the NVFP4 library needs compute capability 7.5 or later, but the "
+                      "arch list has ${too_old}. Take the older GPUs out of the list.")
+endif()
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
