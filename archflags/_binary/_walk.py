@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator
 
 from . import _archives, _fatbin, _sections
-from ._fatbin import Unit
+from ._fatbin import Reader, Unit
 from ._region import BinaryError, Region
 
 MAX_NESTING = 4
@@ -43,18 +43,18 @@ _EXTENSIONS = {
 }
 
 
-def read_units(path: str | os.PathLike[str]) -> Iterator[Unit]:
+def read_units(path: str | os.PathLike[str], reader: Reader | None = None) -> Iterator[Unit]:
     """The translation units of a binary, archive, wheel or folder, in file order.
 
     A binary with no GPU code has none. Anything that cannot be read raises BinaryError.
     """
     path = os.fspath(path)
     if os.path.isdir(path):
-        return _collection_units(_files_under(path))
-    return _file_units(path, named_by_user=True)
+        return _collection_units(_files_under(path), reader)
+    return _file_units(path, reader, named_by_user=True)
 
 
-def read_package_units(name: str) -> Iterator[Unit] | None:
+def read_package_units(name: str, reader: Reader | None = None) -> Iterator[Unit] | None:
     """The units of an installed distribution or top-level package; None if there is neither."""
     from importlib import machinery, metadata  # slow to import
 
@@ -75,7 +75,7 @@ def read_package_units(name: str) -> Iterator[Unit] | None:
     elif spec and not files:  # a namespace package, such as "nvidia"
         for folder in spec.submodule_search_locations or ():
             files += _files_under(folder)
-    return _collection_units(files) if files or spec else None
+    return _collection_units(files, reader) if files or spec else None
 
 
 def _unreadable(path: str, error: OSError) -> BinaryError:
@@ -96,15 +96,15 @@ def _files_under(folder: str) -> Iterator[str]:
         pending += [child.path for child in children[::-1] if child.is_dir(follow_symlinks=False)]
 
 
-def _collection_units(paths: Iterable[str]) -> Iterator[Unit]:
+def _collection_units(paths: Iterable[str], reader: Reader | None) -> Iterator[Unit]:
     seen = set()  # libfoo.so and libfoo.so.1 are one library
     for path in paths:
         if (real := os.path.realpath(path)) not in seen and os.path.isfile(real):
             seen.add(real)
-            yield from _file_units(path, named_by_user=False)
+            yield from _file_units(path, reader, named_by_user=False)
 
 
-def _file_units(path: str, named_by_user: bool) -> Iterator[Unit]:
+def _file_units(path: str, reader: Reader | None, named_by_user: bool) -> Iterator[Unit]:
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
@@ -112,14 +112,14 @@ def _file_units(path: str, named_by_user: bool) -> Iterator[Unit]:
         with open(path, "rb") as file:
             region = Region(file, 0, status.st_size, path)
             if named_by_user:
-                yield from binary_units(region)
+                yield from binary_units(region, reader)
             elif found := _member_format(path, region.peek(0, _archives.HEAD_SIZE)):
-                yield from _units(region, found, 0, _archives.Unpacker())
+                yield from _units(region, found, 0, _archives.Unpacker(), reader)
     except OSError as error:
         raise _unreadable(path, error) from error
 
 
-def binary_units(file: Region) -> Iterator[Unit]:
+def binary_units(file: Region, reader: Reader | None = None) -> Iterator[Unit]:
     """The units of an open file that must be of a known format."""
     head = file.peek(0, _archives.HEAD_SIZE)
     if _sections.is_cubin(head):
@@ -128,7 +128,7 @@ def binary_units(file: Region) -> Iterator[Unit]:
             "Inspect the object or library that embeds it, or a build of it with nvcc -fatbin."
         )
     if found := _format(head):
-        return _units(file, found, 0, _archives.Unpacker())
+        return _units(file, found, 0, _archives.Unpacker(), reader)
     if not head:
         raise file.damaged("it is empty")
     if head.startswith(b"!<thin>\n"):
@@ -155,17 +155,21 @@ def _member_format(name: str, head: bytes) -> _Format | None:
 
 
 def _units(
-    file: Region, found: _Format, nesting: int, unpacker: _archives.Unpacker
+    file: Region,
+    found: _Format,
+    nesting: int,
+    unpacker: _archives.Unpacker,
+    reader: Reader | None,
 ) -> Iterator[Unit]:
     if found is _Format.FATBIN:
-        yield from _fatbin.fatbin_units(file)
+        yield from _fatbin.fatbin_units(file, False, reader)
     elif found in _SECTION_READERS:
         covered = 0
         for section, leftover in _SECTION_READERS[found](file):
             covered += section.size
             if covered > file.size:  # reading the same bytes again and again is quadratic
                 raise file.damaged("its sections overlap")
-            yield from _fatbin.fatbin_units(section, leftover)
+            yield from _fatbin.fatbin_units(section, leftover, reader)
     elif nesting == MAX_NESTING:
         raise BinaryError(
             f"{file.name}: archives are nested more than {MAX_NESTING} deep, which is the limit. "
@@ -175,8 +179,8 @@ def _units(
         for member in _archives.ar_members(file):
             inner = _format(member.peek(0, _archives.HEAD_SIZE))
             if inner and inner is not _Format.ZIP:  # zipfile needs a file to itself
-                yield from _units(member, inner, nesting + 1, unpacker)
+                yield from _units(member, inner, nesting + 1, unpacker, reader)
     else:
         for member in unpacker.members(file, wanted=_member_format):
             if inner := _format(member.peek(0, _archives.HEAD_SIZE)):
-                yield from _units(member, inner, nesting + 1, unpacker)
+                yield from _units(member, inner, nesting + 1, unpacker, reader)

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from .._rules.facts import FEATURES
-from .._rules.gpus import best_target, certain_features, gpu_features
-from .._rules.target import SUFFIXES, Image, current_number, dotted
+from .._rules.gpus import best_target, certain_features, closeness, gpu_features, taken_image
+from .._rules.target import Image, current_number, dotted
 
 
 class Load(NamedTuple):
@@ -50,11 +50,8 @@ class Load(NamedTuple):
 
 
 def load(images: Collection[Image], gpu: int) -> Load:
-    """The driver documents no order. We take machine code, then the nearest GPU, then `a`."""
-    loadable = [image for image in images if image.runs_on(gpu)]
-    if loadable:
-        return Load(gpu, max(loadable, key=lambda image: (not image.ptx, *_closeness(image))))
-    return Load(gpu, None, _why_not(images, gpu))
+    image = taken_image(images, gpu)
+    return Load(gpu, image, "" if image else _why_not(images, gpu))
 
 
 def remedy(gpu: int) -> str:
@@ -65,15 +62,11 @@ def in_order(features: Iterable[str]) -> list[str]:
     return sorted(features, key=list(FEATURES).index)
 
 
-def _closeness(image: Image) -> tuple[int, int]:
-    return current_number(image.target.number), SUFFIXES.index(image.target.suffix)
-
-
 def _why_not(images: Collection[Image], gpu: int) -> str:
-    older = [image for image in images if _closeness(image)[0] < current_number(gpu)]
+    older = [image for image in images if closeness(image)[0] < current_number(gpu)]
     if not older:
         return "every image is for a newer GPU"
-    nearest = max(older, key=lambda image: (*_closeness(image), image.ptx))
+    nearest = max(older, key=lambda image: (*closeness(image), image.ptx))
     number, suffix = nearest.target
     if suffix == "a":
         reason = f"{nearest} loads on {dotted(number)} alone"

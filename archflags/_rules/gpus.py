@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from .errors import ArchError
 from .facts import FIRST_GPU_WITH_A, GPUS
 from .parse import closest, parse, split_words
-from .target import Image, Target, current_number, dotted
+from .target import SUFFIXES, Image, Target, current_number, dotted
 
 GpuLike = str | int | float | Sequence[int]
 
@@ -45,6 +45,16 @@ def known_gpus() -> list[int]:
 def best_target(gpu: int) -> Target:
     """The target with every instruction of this GPU."""
     return Target(gpu, "a" if gpu >= FIRST_GPU_WITH_A else "")
+
+
+def closeness(image: Image) -> tuple[int, int]:
+    return current_number(image.target.number), SUFFIXES.index(image.target.suffix)
+
+
+def taken_image(images: Iterable[Image], gpu: int) -> Image | None:
+    """The driver documents no order. We take machine code, then the nearest GPU, then `a`."""
+    loadable = [image for image in images if image.runs_on(gpu)]
+    return max(loadable, key=lambda image: (not image.ptx, *closeness(image)), default=None)
 
 
 def certain_features(images: Iterable[Image]) -> frozenset[str]:

@@ -2,8 +2,10 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from archflags._binary import read_units
+from tests.tools import cuobjdump as dump
 from tests.tools import need_tool, run
 
 DATA = Path(__file__).parent / "data"
@@ -26,3 +28,26 @@ def cuobjdump_images(path, cuobjdump=None):
 
 def our_images(path):
     return [entry.name for unit in read_units(path) for entry in unit.entries]
+
+
+class Instruction(NamedTuple):
+    mnemonic: str  # with its modifiers: "CALL.ABS.NOINC"
+    operands: str
+    code: bytes
+
+
+def disassembly(path, *options):
+    """For each cubin, its image's name and the instructions of each function, by nvdisasm."""
+    line = r"/\*[0-9a-f]{4,}\*/ +(?:@\S+ )?([\w.]+)([^;\n]*); +/\* 0x(\w+) \*/\s+/\* 0x(\w+)"
+    for part in dump("-sass", *options, path).split("Fatbin elf code:")[1:]:
+        pieces = re.split(r"Function : (\S+)", part.partition("Fatbin ptx code:")[0])[1:]
+        yield (
+            re.search(r"arch = (\w+)", part)[1],
+            {
+                name: [
+                    Instruction(mnemonic, operands, bytes.fromhex(high + low)[::-1])
+                    for mnemonic, operands, low, high in re.findall(line, text)
+                ]
+                for name, text in zip(pieces[::2], pieces[1::2], strict=True)
+            },
+        )
