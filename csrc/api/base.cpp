@@ -10,6 +10,8 @@
 
 using namespace nvfp4::api;
 
+int32_t nvfp4_abi_version(void) { return NVFP4_ABI_VERSION; }
+
 nvfp4_status nvfp4_table(int32_t gpu, const char** json) {
   return guarded([&] {
     require(json != nullptr, "json is null; pass the address of a pointer");

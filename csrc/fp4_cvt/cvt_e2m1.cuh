@@ -1,4 +1,4 @@
-// The two e2m1 conversion instructions, and nothing else: tests/emulation replaces this file.
+// The two e2m1 conversion instructions, alone: tests/csrc/emulation replaces this file.
 #pragma once
 
 #include <archflags/variant.h>

@@ -1,5 +1,5 @@
 // The one instruction of the sm12x variants that only a 12.x GPU has. Keep all else out of this
-// file: the emulation in tests/emulation/ replaces it, and so never runs what is here.
+// file: the emulation in tests/csrc/emulation/ replaces it, and so never runs what is here.
 #pragma once
 
 #include <archflags/variant.h>

@@ -9,14 +9,15 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING
 
-from ._library import NoVariantError, cmake_dir, get_include, get_library, table
+from ._abi.library import NoVariantError, cmake_dir, get_include, get_library
+from ._abi.table import table
 
 if TYPE_CHECKING:
-    from ._checkpoint import CheckpointLayer, read_checkpoint, read_layer, write_layer
-    from ._linear import Linear
-    from ._matmul import gemm, grouped_gemm, grouped_linear, linear
-    from ._quantize import dequantize, quantize, quantize_both, split_quantize
-    from ._tensor import QuantizedTensor
+    from ._format.tensor import QuantizedTensor
+    from ._nn.checkpoint import CheckpointLayer, read_checkpoint, read_layer, write_layer
+    from ._nn.linear import Linear
+    from ._ops.matmul import gemm, grouped_gemm, grouped_linear, linear
+    from ._ops.quantize import dequantize, quantize, quantize_both, split_quantize
 
 __all__ = [
     "CheckpointLayer",
@@ -41,11 +42,11 @@ __all__ = [
 ]
 
 _NEED_TORCH = {
-    "_checkpoint": ("CheckpointLayer", "read_checkpoint", "read_layer", "write_layer"),
-    "_linear": ("Linear",),
-    "_matmul": ("gemm", "grouped_gemm", "grouped_linear", "linear"),
-    "_quantize": ("dequantize", "quantize", "quantize_both", "split_quantize"),
-    "_tensor": ("QuantizedTensor",),
+    "_nn.checkpoint": ("CheckpointLayer", "read_checkpoint", "read_layer", "write_layer"),
+    "_nn.linear": ("Linear",),
+    "_ops.matmul": ("gemm", "grouped_gemm", "grouped_linear", "linear"),
+    "_ops.quantize": ("dequantize", "quantize", "quantize_both", "split_quantize"),
+    "_format.tensor": ("QuantizedTensor",),
 }
 
 

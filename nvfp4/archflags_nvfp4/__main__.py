@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import _selftest
-from ._library import cmake_dir, table
+from ._abi.library import cmake_dir
+from ._abi.table import table
 
 
 def _format_table(content: dict[str, Any], gpu: str | None) -> str:

@@ -8,7 +8,9 @@ import pytest
 import torch
 
 import archflags_nvfp4 as nvfp4
-from archflags_nvfp4 import _layout, _reference
+from archflags_nvfp4._format import reference
+from archflags_nvfp4._format.layout import from_linear
+from archflags_nvfp4._format.tensor import operand as as_operand
 from tests.nvfp4.variants import backends
 
 GUARD_BYTES = 4096
@@ -95,7 +97,7 @@ def run(op, *args, **options):
 def from_bytes(data, scales, global_scale=1.0, layout="swizzled"):
     """An NVFP4 tensor from codes and row-major scales."""
     scale = torch.tensor(global_scale, device=data.device)
-    return nvfp4.QuantizedTensor(data, _layout.from_linear(scales, layout), scale, layout)
+    return nvfp4.QuantizedTensor(data, from_linear(scales, layout), scale, layout)
 
 
 class Random:
@@ -144,7 +146,7 @@ def exact(operand):
     """An operand's values in fp64, as it is stored."""
     if isinstance(operand, torch.Tensor):
         return operand.double()
-    values = _reference.decode(operand.data, operand.scales, operand.layout)
+    values = reference.decode(as_operand(operand))
     return values.double() * operand.global_scale.double()
 
 

@@ -9,7 +9,7 @@ def clean_output(tool, module):
     # No kernel filter: initcheck would miss the writes of torch's own kernels.
     output = run(
         *(need_tool("compute-sanitizer"), f"--tool={tool}", "--error-exitcode=1"),
-        *(sys.executable, "-m", f"tests.nvfp4.{module}"),
+        *(sys.executable, "-m", f"tests.nvfp4.ops.{module}"),
         cwd=ROOT,
         env={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "PYTHONPATH": ROOT / "nvfp4"},
     ).stdout

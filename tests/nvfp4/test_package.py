@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import archflags_nvfp4 as nvfp4
-from archflags_nvfp4 import _library
 from archflags_nvfp4.__main__ import main
 from tests.tools import ROOT, need_tool, run
 
@@ -80,11 +79,6 @@ def test_an_old_driver_names_the_fix(library, tmp_path):
     assert re.match(
         r"3 .* built with CUDA 1\d, and the driver supports only 11\.4; update", message
     )
-
-
-def test_a_library_that_lacks_a_function_names_the_fix(library):
-    with pytest.raises(OSError, match=r"cannot load the NVFP4 library .*nvfp4_newer"):
-        _library.function("nvfp4_newer")()
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,9 @@
 extern "C" {
 #endif
 
+/* It rises when functions are added. Nothing that a version declares ever changes or goes. */
+#define NVFP4_ABI_VERSION 1
+
 typedef enum nvfp4_status {
   NVFP4_OK = 0,
   NVFP4_INVALID_ARGUMENT = 1,
@@ -56,6 +59,9 @@ typedef struct nvfp4_call {
   void* workspace;     /* device scratch memory, aligned to 256 bytes, with any content */
   size_t workspace_bytes;
 } nvfp4_call;
+
+/* The NVFP4_ABI_VERSION that the library was built with. One that lacks this function has 1. */
+NVFP4_API int32_t nvfp4_abi_version(void);
 
 /* The cause and the fix of this thread's last failed call. Valid until its next failure. */
 NVFP4_API const char* nvfp4_last_error(void);

@@ -15,7 +15,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._library import table
+from .._abi.table import table
 from .driver import Gpu, NoGpuError, visible_gpus
 from .isolation import FAILED, PASSED, Outcome, Row, check_apart
 

@@ -14,9 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _matmul, _matmul_ops, _pack, _quantize, _reference
-from .._layout import BLOCK, from_linear
-from .._tensor import QuantizedTensor
+from .._format.constants import BLOCK
+from .._format.layout import from_linear
+from .._format.reference import decode
+from .._format.tensor import Operand, QuantizedTensor, operand
+from .._ops import matmul, matmul_ops, matmul_problems, pack, quantize
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 
@@ -85,11 +87,10 @@ def _expect_bytes(actual: Sequence[QuantizedTensor], expected: Sequence[Quantize
         _expect_equal("data bytes", ours.data, reference.data)
 
 
-def _exact(operand: Tensor | QuantizedTensor) -> Tensor:
-    if isinstance(operand, Tensor):
-        return operand.double()
-    values = _reference.decode(operand.data, operand.scales, operand.layout)
-    return values.double() * operand.global_scale.double()
+def _exact(q: Tensor | QuantizedTensor) -> Tensor:
+    if isinstance(q, Tensor):
+        return q.double()
+    return decode(operand(q)).double() * q.global_scale.double()
 
 
 def _expect_product(
@@ -105,33 +106,34 @@ def _expect_product(
 
 def _quantizes(s: Subject, shape: tuple[int, int], dtype: torch.dtype, **options: Any) -> None:
     x = s.awkward(dtype, *shape)
-    _expect_bytes([s.run(_quantize.quantize, x, **options)], [_quantize.quantize(x, **options)])
+    _expect_bytes([s.run(quantize.quantize, x, **options)], [quantize.quantize(x, **options)])
 
 
 def _quantizes_both(s: Subject, shape: tuple[int, int], rht: bool) -> None:
     x = s.awkward(BF16, *shape)
-    _expect_bytes(s.run(_quantize.quantize_both, x, rht), _quantize.quantize_both(x, rht))
+    _expect_bytes(s.run(quantize.quantize_both, x, rht), quantize.quantize_both(x, rht))
 
 
 def _quantizes_splits(s: Subject, splits: list[int], dtype: torch.dtype, rht: bool) -> None:
     x = s.awkward(dtype, sum(splits), 464)
-    actual = s.run(_quantize.split_quantize, x, splits, rht)
-    for ours, reference in zip(actual, _quantize.split_quantize(x, splits, rht), strict=True):
+    actual = s.run(quantize.split_quantize, x, splits, rht)
+    for ours, reference in zip(actual, quantize.split_quantize(x, splits, rht), strict=True):
         _expect_bytes(ours, reference)
 
 
 def _dequantizes(s: Subject, dtype: torch.dtype, **options: Any) -> None:
-    q = _quantize.quantize(s.awkward(FP32, 144, 464), **options)
-    _expect_equal("values", s.run(_quantize.dequantize, q, dtype), _quantize.dequantize(q, dtype))
+    q = quantize.quantize(s.awkward(FP32, 144, 464), **options)
+    _expect_equal("values", s.run(quantize.dequantize, q, dtype), quantize.dequantize(q, dtype))
 
 
 def _multiplies_packed(s: Subject, x: Tensor, w: QuantizedTensor) -> None:
     there = w.to(s.device)
-    packed = _pack.pack(there)
-    unpacked = _pack.unpack(packed, there.global_scale, w.rows, w.cols)
+    packed = pack.pack(there)
+    unpacked = pack.unpack(packed, there.global_scale, w.rows, w.cols)
     _expect_bytes([unpacked], [w.with_layout("linear")])
-    weight = packed, None, there.global_scale, "packed", w.rows, w.cols
-    _expect_product(_matmul_ops.linear(x.to(s.device), *weight, None, s.variant, 0), x, w)
+    weight = Operand(packed, None, there.global_scale, "packed")
+    problem = matmul_problems.Linear(x.to(s.device), weight, w.rows, w.cols, variant=s.variant)
+    _expect_product(matmul_ops.linear(*problem.flat()), x, w)
 
 
 def _multiplies(
@@ -147,24 +149,24 @@ def _multiplies(
     w, added = s.nvfp4(n, k, layout), s.normal(dtype, n) * 8 if bias else None
     if op == "gemm":
         a = s.nvfp4(m, k, layout)
-        _expect_product(s.run(_matmul.gemm, a, w, added, dtype, splits=splits), a, w, added)
+        _expect_product(s.run(matmul.gemm, a, w, added, dtype, splits=splits), a, w, added)
     else:
         x = s.normal(dtype, m, k)
-        _expect_product(s.run(_matmul.linear, x, w, added, splits=splits), x, w, added)
-        if _pack.can_pack(s.device, s.variant):
+        _expect_product(s.run(matmul.linear, x, w, added, splits=splits), x, w, added)
+        if pack.can_pack(s.device, s.variant):
             _multiplies_packed(s, x, w)
 
 
 def _multiplies_groups(s: Subject, shapes: list[tuple[int, int, int]], dtype: torch.dtype) -> None:
     a, b = [s.nvfp4(m, k) for m, _, k in shapes], [s.nvfp4(n, k) for _, n, k in shapes]
-    for out, left, right in zip(s.run(_matmul.grouped_gemm, a, b, dtype), a, b, strict=True):
+    for out, left, right in zip(s.run(matmul.grouped_gemm, a, b, dtype), a, b, strict=True):
         _expect_product(out, left, right)
 
 
 def _routes_rows(s: Subject, sizes: list[int], n: int, k: int, dtype: torch.dtype) -> None:
     x, bias = s.normal(dtype, sum(sizes), k), s.normal(dtype, len(sizes), n)
     w = [s.nvfp4(n, k) for _ in sizes]
-    out = s.run(_matmul.grouped_linear, x, w, torch.tensor(sizes, dtype=torch.int32), bias)
+    out = s.run(matmul.grouped_linear, x, w, torch.tensor(sizes, dtype=torch.int32), bias)
     for group in zip(out.split(sizes), torch.split(x, sizes), w, bias, strict=True):
         _expect_product(*group)
 

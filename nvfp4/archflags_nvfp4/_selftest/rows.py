@@ -7,22 +7,16 @@ import os
 
 import torch
 
-from .._library import NoVariantError, function, table
+from .._abi import base
+from .._abi.library import NoVariantError
+from .._abi.table import table
 from .cases import CASES, Subject, WrongResultError, describe
 from .isolation import FAILED, NOT_FOR_THIS_GPU, PASSED, Outcome, Progress, Row
-
-_driver_loads = function(
-    "nvfp4_driver_loads",
-    ctypes.c_int32,
-    ctypes.c_char_p,
-    ctypes.c_char_p,
-    ctypes.POINTER(ctypes.c_int32),
-)
 
 
 def driver_loads(device: int, row: Row) -> bool:
     answer = ctypes.c_int32()
-    _driver_loads(device, row.op.encode(), row.variant.encode(), ctypes.byref(answer))
+    base.driver_loads(device, row.op.encode(), row.variant.encode(), ctypes.byref(answer))
     return bool(answer.value)
 
 

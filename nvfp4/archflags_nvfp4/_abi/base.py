@@ -1,0 +1,50 @@
+"""base.h"""
+
+from __future__ import annotations
+
+import enum
+from ctypes import POINTER, Structure, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+
+from .library import function
+
+
+class Dtype(enum.IntEnum):
+    BF16 = 0
+    FP16 = 1
+    FP32 = 2
+
+
+class Layout(enum.IntEnum):
+    LINEAR = 0
+    SWIZZLED = 1
+    PACKED = 2
+
+
+LAYOUTS = {layout.name.lower(): layout.value for layout in Layout}
+
+
+class CTensor(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("scales", c_void_p),
+        ("global_scale", c_void_p),
+        ("rows", c_int64),
+        ("cols", c_int64),
+        ("layout", c_int32),
+        ("rht", c_int32),
+    )
+
+
+class CCall(Structure):
+    _fields_ = (
+        ("device", c_int32),
+        ("stream", c_void_p),
+        ("variant", c_char_p),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_size_t),
+    )
+
+
+table = function("nvfp4_table", c_int32, POINTER(c_char_p))
+driver_loads = function("nvfp4_driver_loads", c_int32, c_char_p, c_char_p, POINTER(c_int32))
+scales_bytes = function("nvfp4_scales_bytes", c_int64, c_int64, c_int32, POINTER(c_size_t))

@@ -1,0 +1,28 @@
+"""The dispatch table."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import re
+import unicodedata
+from typing import Any
+
+from . import base
+
+
+def _capability(gpu: str | tuple[int, int]) -> int:
+    text = ".".join(map(str, gpu)) if isinstance(gpu, tuple) else str(gpu)
+    text = unicodedata.normalize("NFKC", text).strip().strip("\"'").lower()
+    match = re.fullmatch(r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])[af]?(?:\+ptx)?", text)
+    if match is None or int(match[1]) < 3:  # "12" is 12.0 cut short, not 1.2
+        raise ValueError(f"{gpu!r} is not a GPU; give its compute capability, such as 9.0 or 12.1")
+    return int(match[1] + match[2])
+
+
+def table(gpu: str | tuple[int, int] | None = None) -> dict[str, Any]:
+    """The dispatch table; with a `gpu` such as "12.1", also what that GPU selects for each op."""
+    text = ctypes.c_char_p()
+    base.table(0 if gpu is None else _capability(gpu), ctypes.byref(text))
+    result: dict[str, Any] = json.loads(text.value or b"")
+    return result

@@ -1,0 +1,1 @@
+"""Layers, and the checkpoints that hold them."""

@@ -1,0 +1,1 @@
+"""The functions on tensors, and the torch ops behind them."""

@@ -1,0 +1,55 @@
+"""The step from torch tensors to the C ABI."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+
+from .._abi.base import LAYOUTS, CCall, CTensor, Dtype
+from .._format.tensor import Operand
+
+DTYPES = {torch.bfloat16: Dtype.BF16, torch.float16: Dtype.FP16, torch.float32: Dtype.FP32}
+
+# The public route builds a Stream object, which costs more than the rest of a call.
+_current_stream: Callable[[int], int] = getattr(
+    torch._C,
+    "_cuda_getCurrentRawStream",
+    lambda index: torch.cuda.current_stream(index).cuda_stream,
+)
+
+
+def make_call(like: torch.Tensor, variant: str | None) -> CCall:
+    """A call on the tensor's device and that device's current stream, with no workspace yet."""
+    index = like.get_device()
+    return CCall(index, _current_stream(index), None if variant is None else variant.encode())
+
+
+def add_workspace(call: CCall, size: int) -> torch.Tensor:
+    """Give the call scratch memory. Keep the result alive until the call has returned."""
+    workspace = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", call.device))
+    call.workspace, call.workspace_bytes = workspace.data_ptr(), size
+    return workspace
+
+
+def aligned(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor if it is contiguous and aligned to 16 bytes, else such a copy. Keep it alive."""
+    if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def aligned_operand(q: Operand) -> Operand:
+    scales = None if q.scales is None else aligned(q.scales)
+    return Operand(aligned(q.data), scales, q.global_scale, q.layout)
+
+
+def address(tensor: torch.Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
+
+
+def c_tensor(q: Operand, rht: bool = False, shape: tuple[int, int] | None = None) -> CTensor:
+    """Describe tensors that are already `aligned`. Flat data needs its matrix's `shape`."""
+    rows, cols = shape or q.shape
+    data, scales, global_scale = q.data.data_ptr(), address(q.scales), q.global_scale.data_ptr()
+    return CTensor(data, scales, global_scale, rows, cols, LAYOUTS[q.layout], rht)
