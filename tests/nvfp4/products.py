@@ -11,6 +11,7 @@ import archflags_nvfp4 as nvfp4
 from archflags_nvfp4._format import reference
 from archflags_nvfp4._format.layout import from_linear
 from archflags_nvfp4._format.tensor import operand as as_operand
+from tests.nvfp4.duties import on_duty
 from tests.nvfp4.variants import backends
 
 GUARD_BYTES = 4096
@@ -20,9 +21,6 @@ HALF_TYPES = (torch.bfloat16, torch.float16)
 LAYOUTS = ("swizzled", "linear")
 DENSE_OPS = ("gemm", "linear")
 OPS = (*DENSE_OPS, "grouped_gemm", "grouped_linear")
-
-# These take every problem. The others may refuse one, with a reason, and dispatch moves on.
-GENERAL_VARIANTS = (None, "portable", "sm12x", "sm12x_emulated")
 
 _empty = torch.empty
 
@@ -69,23 +67,13 @@ def guarded_allocations():
     assert not torch.stack(strays).any(), "the op wrote outside its buffers"
 
 
-@contextlib.contextmanager
-def may_refuse(variant):
-    try:
-        yield
-    except nvfp4.NoVariantError as error:
-        if variant in GENERAL_VARIANTS:
-            raise
-        pytest.skip(str(error))
-
-
 def direct(op, *args, **options):
     return getattr(nvfp4, op)(*args, **options)
 
 
 def plainly(op, *args, variant, **options):
     """`run` without the guards, whose check waits for the GPU."""
-    with may_refuse(variant):
+    with on_duty(variant, *args[:2], **options):
         return direct(op, *args, variant=variant, **options)
 
 
@@ -150,10 +138,24 @@ def exact(operand):
     return values.double() * operand.global_scale.double()
 
 
+def has_fp4_cores(tensor):
+    return tensor.is_cuda and torch.cuda.get_device_capability(tensor.device) >= (10, 0)
+
+
+def truncation(k):
+    """The share of a sum that Blackwell's FP4 tensor cores may lose, if its terms have one sign.
+
+    They round toward zero after each 64 terms, so the errors add up where others would cancel.
+    """
+    return math.ceil(k / 64) * 2**-23
+
+
 class Expected:
     """The fp64 product, and how far from it a result may lie."""
 
     def __init__(self, a, b, bias=None):
+        on_fp4_cores = isinstance(a, nvfp4.QuantizedTensor) and has_fp4_cores(a.data)
+        self.drift = truncation(b.cols) if on_fp4_cores else 0
         a, b = exact(a), exact(b)
         self.values, self.magnitudes = a @ b.T, a.abs() @ b.abs().T
         if bias is not None:
@@ -164,7 +166,8 @@ class Expected:
         """Allow half a unit in the output's last place, and what fp32 sums may lose."""
         assert out.shape == self.values.shape and out.is_contiguous()
         info = torch.finfo(out.dtype)
-        limit = info.eps / 2 * self.values.abs().clamp(min=info.tiny) + 2**-19 * self.magnitudes
+        share = info.eps / 2 + self.drift
+        limit = share * self.values.abs().clamp(min=info.tiny) + 2**-19 * self.magnitudes
         right = torch.where(self.values.isnan(), out.isnan(), (out - self.values).abs() <= limit)
         if not right.all():
             first = tuple((~right).nonzero()[0].tolist())

@@ -8,6 +8,7 @@ import torch
 
 import archflags_nvfp4 as nvfp4
 from tests.nvfp4 import products
+from tests.nvfp4.duties import for_each
 from tests.nvfp4.products import (
     DENSE_OPS,
     HALF_TYPES,
@@ -70,10 +71,13 @@ def test_every_split_count(op, device, variant, m, n, k, layout):
     random = Random(device)
     a, b, bias = random.left(op, m, k, layout=layout), random.nvfp4(n, k, layout), random.dense(n)
     expected = products.Expected(a, b, bias)
-    # No tile is narrower than 64, so the counts above k / 64 are all clamped.
-    for splits in (*range(1, k // 64 + 3), k // 16, 10**12):
+
+    def check_splits(splits):
         out = product(op, a, b, bias=bias, variant=variant, splits=splits)
         expected.check(out, f"with {splits} splits")
+
+    # No tile is narrower than 64, so the counts above k / 64 are all clamped.
+    for_each(check_splits, zip((*range(1, k // 64 + 3), k // 16, 10**12)))
 
 
 @pytest.mark.parametrize("op, device, variant", gpu_cases(*DENSE_OPS))

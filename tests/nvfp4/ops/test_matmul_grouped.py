@@ -50,11 +50,19 @@ def test_weight_gradient_from_split_quantize(device, variant, splits):
 
 @gemm_backends
 @pytest.mark.parametrize("rows", [(0, 1, 16), (0, 17, 64), (0, 3, 700)], ids=str)
-def test_groups_differ_in_shape_and_layout(device, variant, rows):
+@pytest.mark.parametrize(
+    "widths, depths, layouts",
+    [
+        ((0, 1, 12, 130), (0, 16, 48, 464, 1040), LAYOUTS),
+        ((0, 8, 136), (0, 32, 96, 544), ("swizzled", "swizzled")),
+    ],
+    ids=["any", "aligned"],
+)
+def test_groups_differ_in_shape_and_layout(device, variant, rows, widths, depths, layouts):
     random = Random(device)
-    shapes = list(itertools.product(rows, (0, 1, 12, 130), (0, 16, 48, 464, 1040)))
-    a = [random.nvfp4(m, k, LAYOUTS[g % 2]) for g, (m, _, k) in enumerate(shapes)]
-    b = [random.nvfp4(n, k, LAYOUTS[g // 2 % 2]) for g, (_, n, k) in enumerate(shapes)]
+    shapes = list(itertools.product(rows, widths, depths))
+    a = [random.nvfp4(m, k, layouts[g % 2]) for g, (m, _, k) in enumerate(shapes)]
+    b = [random.nvfp4(n, k, layouts[g // 2 % 2]) for g, (_, n, k) in enumerate(shapes)]
     check_groups(run("grouped_gemm", a, b, torch.float16, variant=variant), a, b)
 
 

@@ -1,6 +1,5 @@
 """compute-sanitizer on every tile of every matmul variant, with each buffer its own allocation."""
 
-import contextlib
 import ctypes
 import re
 from pathlib import Path
@@ -8,8 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-import archflags_nvfp4 as nvfp4
-from tests.nvfp4.products import GENERAL_VARIANTS, LAYOUTS, OPS, Random, direct, gpu_cases, product
+from tests.nvfp4.duties import for_each
+from tests.nvfp4.products import LAYOUTS, OPS, Random, direct, gpu_cases, plainly, product
 from tests.nvfp4.sanitizer import clean_output
 
 SHAPES = [(m, 136, k) for m in (1, 9, 20, 40, 70) for k in (48, 2624)] + [(1700, 2056, 464)]
@@ -37,7 +36,7 @@ def tiles_named_in(path, op, variant):
 
 @pytest.mark.parametrize("op, device, variant", gpu_cases(*OPS))
 def test_the_shapes_reach_every_tile(op, device, variant, library, tmp_path):
-    if variant not in GENERAL_VARIANTS:
+    if variant not in (None, "portable", "sm12x", "sm12x_emulated"):
         pytest.skip("this variant has other tiles than those of common/tiled")
     operands, graph = list(problems(op)), torch.cuda.CUDAGraph(keep_graph=True)
     with torch.cuda.graph(graph):
@@ -51,19 +50,19 @@ def test_the_shapes_reach_every_tile(op, device, variant, library, tmp_path):
 
 
 def exercise(op, variant):
-    count = 0
-    for (m, _, _), (a, b) in zip(SHAPES, problems(op), strict=True):
-        with contextlib.suppress(nvfp4.NoVariantError):
-            product(op, a, b, variant=variant, call=direct)
-            count += 1
-            if op == "grouped_linear":
-                for sizes in ([0, 0, 0], [-3, 1, 2**31 - 1]):
-                    direct(op, a, [b] * 3, torch.tensor(sizes).int().cuda(), variant=variant)
-            elif op != "grouped_gemm" and m < 100:
-                for splits in (1, 3):  # one long slice wraps around the ring of stages
-                    product(op, a, b, variant=variant, call=direct, splits=splits)
+    def run_shape(shape, operands):
+        a, b = operands
+        product(op, a, b, variant=variant, call=plainly)
+        if op == "grouped_linear":
+            for sizes in ([0, 0, 0], [-3, 1, 2**31 - 1]):
+                direct(op, a, [b] * 3, torch.tensor(sizes).int().cuda(), variant=variant)
+        elif op != "grouped_gemm" and shape[0] < 100:
+            for splits in (1, 3):  # one long slice wraps around the ring of stages
+                product(op, a, b, variant=variant, call=plainly, splits=splits)
+
+    for_each(run_shape, zip(SHAPES, problems(op), strict=True))
     torch.cuda.synchronize()
-    print(f"ran {op}:{variant} on {count} shapes")
+    print(f"ran {op}:{variant}")
 
 
 if __name__ == "__main__":
