@@ -4,7 +4,7 @@ from tests.simulator import runtime
 
 
 def pytest_ignore_collect(collection_path, config):
-    """Those tests need the simulator to be the process's GPU. test_rows.py starts such processes."""
+    """Those tests need the simulator to be the GPU. test_rows.py starts processes where it is."""
     simulated = config.pluginmanager.has_plugin("tests.simulator.plugin")
     return True if collection_path.name == "blackwell" and not simulated else None
 
