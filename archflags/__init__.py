@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import importlib
+import sys
 
 __version__ = "0.1.0"
 
+# pip checks this, but nothing checks a vendored copy.
+if sys.version_info < (3, 10):  # noqa: UP036
+    raise ImportError(
+        f"archflags needs Python 3.10 or later, and {sys.executable} is {sys.version.split()[0]}",
+        name=__name__,  # with it, `python -m archflags` shows no traceback
+    )
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._api import gencode_flags, resolve
+    from ._api import gencode_flags, jit_target, plan, resolve
     from ._guards.decorators import Guarded, Skipped, SkippedWarning, UnsupportedGpuError, requires
     from ._guards.support import Support, assume_gpu, supports
     from ._rules.errors import ArchError, NotServedError
     from ._rules.parse import ArchList, parse
-    from ._rules.plan import Source
+    from ._rules.source import Source
 del TYPE_CHECKING
 
 __all__ = [
@@ -28,7 +36,9 @@ __all__ = [
     "UnsupportedGpuError",
     "assume_gpu",
     "gencode_flags",
+    "jit_target",
     "parse",
+    "plan",
     "requires",
     "resolve",
     "supports",
@@ -36,7 +46,7 @@ __all__ = [
 
 # Loaded on first use, so that each command imports only what it needs.
 _MODULES = {
-    "_api": ("gencode_flags", "resolve"),
+    "_api": ("gencode_flags", "jit_target", "plan", "resolve"),
     "_rules.errors": ("ArchError", "NotServedError"),
     "_guards.decorators": (
         "Guarded",
@@ -46,7 +56,7 @@ _MODULES = {
         "requires",
     ),
     "_rules.parse": ("ArchList", "parse"),
-    "_rules.plan": ("Source",),
+    "_rules.source": ("Source",),
     "_guards.support": ("Support", "assume_gpu", "supports"),
 }
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from . import _machine
 from ._rules.parse import ArchList, parse
-from ._rules.resolve import fit_to_toolkit, read_unsupported
+from ._rules.resolve import add_newest_ptx, fit_to_toolkit, read_ptx, read_unsupported
 from ._rules.toolkit import Toolkit, recorded_toolkit, release_on_pypi
 
-ToolkitLike = Toolkit | str | os.PathLike[str] | None
+ToolkitLike = Toolkit | str | tuple[int, int] | os.PathLike[str] | None
 
 
 class Choice(NamedTuple):
@@ -30,14 +30,16 @@ def choose(
     dialect: str = "torch",
     unsupported: str | None = None,
     defines: Mapping[str, str] | None = None,
-    default: ArchList | None = None,
+    default: str | ArchList | None = None,
+    ptx: str | None = None,
     may_download: bool = False,
 ) -> Choice:
     """Each setting comes from its argument, else from CMake's `defines`, else from the machine.
 
-    A project's `default` list comes before the visible GPUs. `toolkit` is a release such as "13.0"
-    or the path of an nvcc. With no nvcc anywhere, the toolkit is the record of a release: the
-    newest, or with `may_download` the one that PyPI should supply.
+    A project's `default` list comes before the visible GPUs, and loses the entries that the toolkit
+    lacks. `toolkit` is a release such as "13.0" or the path of an nvcc. With no nvcc anywhere, the
+    toolkit is the record of a release: the newest, or with `may_download` the one that PyPI should
+    supply.
     """
     defines = defines or {}
     if unsupported is None:
@@ -45,15 +47,24 @@ def choose(
         mode = read_unsupported(defines.get(name) or _machine.variable(name))
     else:
         mode = read_unsupported(unsupported, "unsupported")
+    if ptx is None:
+        adds_ptx = read_ptx(defines.get("ARCHFLAGS_PTX", ""), "ARCHFLAGS_PTX")
+    else:
+        adds_ptx = read_ptx(ptx)
+    if not isinstance(default, ArchList):
+        default = parse("" if default is None else default, dialect, origin="the project's default")
+    default = default or parse(defines.get("ARCHFLAGS_DEFAULT", ""), origin="ARCHFLAGS_DEFAULT")
     if not isinstance(text, ArchList):
         argument = parse("" if text is None else text, dialect, origin=origin)
         text = next(filter(None, _lists(argument, defines, default)))
+        mode = "drop" if text is default else mode
     compiler = defines.get("CMAKE_CUDA_COMPILER")
     if toolkit is None and may_download:
         chosen = _toolkit_or_download(compiler, text)
     else:
-        chosen = _toolkit((compiler or None) if toolkit is None else toolkit)
-    return Choice(text, fit_to_toolkit(text, chosen, _machine.visible_gpus, mode), chosen)
+        chosen = choose_toolkit((compiler or None) if toolkit is None else toolkit)
+    fitted = fit_to_toolkit(text, chosen, _machine.visible_gpus, mode)
+    return Choice(text, add_newest_ptx(fitted, chosen) if adds_ptx else fitted, chosen)
 
 
 def report(notices: Iterable[str]) -> None:
@@ -61,9 +72,7 @@ def report(notices: Iterable[str]) -> None:
         print(f"archflags: {notice}", file=sys.stderr)
 
 
-def _lists(
-    argument: ArchList, defines: Mapping[str, str], default: ArchList | None
-) -> Iterator[ArchList | None]:
+def _lists(argument: ArchList, defines: Mapping[str, str], default: ArchList) -> Iterator[ArchList]:
     """In order of precedence. The last is never empty."""
     yield argument
     yield parse(defines.get("ARCHFLAGS_ARCH_LIST", ""), origin="ARCHFLAGS_ARCH_LIST")
@@ -79,11 +88,13 @@ def _lists(
     yield ArchList(fallback.text, fallback.origin, fallback.entries, (notice,))
 
 
-def _toolkit(toolkit: ToolkitLike) -> Toolkit:
+def choose_toolkit(toolkit: ToolkitLike) -> Toolkit:
     if toolkit is None:
         return _machine.default_toolkit()
     if isinstance(toolkit, Toolkit):
         return toolkit
+    if isinstance(toolkit, tuple):  # as NVRTC reports its version
+        return recorded_toolkit(".".join(map(str, toolkit)))
     if re.fullmatch(r"\s*[\d.]+\s*", str(toolkit)):
         return recorded_toolkit(str(toolkit))
     return _machine.read_toolkit(os.fspath(toolkit))

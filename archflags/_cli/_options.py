@@ -3,12 +3,38 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 from .. import _machine
 from .._choose import Choice, choose
+from .._rules.declaration import Needs
 from .._rules.parse import DIALECTS
 from .._rules.resolve import UNSUPPORTED_MODES
 from .._rules.toolkit import Toolkit, recorded_toolkit
+
+# How argparse takes each field of `Needs`. A repeated list adds up.
+_DECLARATIONS: dict[str, dict[str, Any]] = {
+    "requires": {"action": "append", "metavar": "F,F", "help": "features that the source needs"},
+    "archs": {
+        "action": "append",
+        "metavar": "LIST",
+        "help": "the targets that it is written for, best first",
+    },
+    "nearest": {"action": "store_true", "help": "each GPU takes the highest of --archs instead"},
+    "prefer": {"action": "append", "metavar": "WORDS", "help": 'suffixes for plain entries: "f"'},
+    "gpus": {"action": "append", "metavar": "TESTS", "help": 'the entries to keep: ">=8.0 !=8.7"'},
+    "min_cuda": {"metavar": "X.Y", "help": "the oldest toolkit that compiles it"},
+}
+
+
+def add_declaration_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what a source declares")
+    for name in Needs._fields:
+        group.add_argument(f"--{name.replace('_', '-')}", **_DECLARATIONS[name])
+
+
+def needs_from(args: argparse.Namespace) -> Needs:
+    return Needs.read(**{name: getattr(args, name) for name in Needs._fields})
 
 
 def add_toolkit_options(parser: argparse.ArgumentParser) -> None:
@@ -44,10 +70,17 @@ def add_list_options(parser: argparse.ArgumentParser) -> None:
         choices=UNSUPPORTED_MODES,
         help="what to do with an entry that the toolkit lacks (default: error)",
     )
+    parser.add_argument("--default", metavar="LIST", help="the list when the user gives none")
+    parser.add_argument("--ptx", metavar="newest", help="add PTX for the highest entry")
 
 
 def choice_from(args: argparse.Namespace) -> Choice:
     """What the options of `add_list_options` and `add_toolkit_options` choose."""
     return choose(
-        " ".join(args.list), named_toolkit(args), dialect=args.dialect, unsupported=args.unsupported
+        " ".join(args.list),
+        named_toolkit(args),
+        dialect=args.dialect,
+        unsupported=args.unsupported,
+        default=args.default,
+        ptx=args.ptx,
     )

@@ -6,7 +6,7 @@ import argparse
 
 from .._choose import report
 from .._rules.errors import NotServedError
-from .._rules.fit import Needs, fit_to_source
+from .._rules.fit import fit_to_source
 from .._rules.target import cmake_list, torch_list
 from . import _options
 from ._output import print_json
@@ -15,15 +15,7 @@ from ._output import print_json
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_list_options(parser)
     _options.add_toolkit_options(parser)
-    parser.add_argument(
-        "--requires", action="append", metavar="F,F", help="features that the source needs"
-    )
-    parser.add_argument(
-        "--archs",
-        action="append",
-        metavar="LIST",
-        help="the targets that the source is written for, best first",
-    )
+    _options.add_declaration_options(parser)
     parser.add_argument(
         "--format",
         type=str.lower,
@@ -36,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    needs = Needs.read(args.requires, args.archs)
+    needs = _options.needs_from(args)
     _, arch_list, toolkit = _options.choice_from(args)
     fit = fit_to_source(arch_list, toolkit, needs)
     notices = [*arch_list.notices, *fit.notices]

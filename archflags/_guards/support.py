@@ -54,7 +54,7 @@ class Requirement(NamedTuple):
         names = [name for name in self.names if _providers(name)]
         if not names and self.min_sm is None:
             return Support(True, "no particular GPU is needed")
-        gpus = _chosen_gpus(gpu)
+        gpus = chosen_gpus(gpu)
         needs = [
             (f"{name} needs {_gpus_with(name)}", [g for g in gpus if not _has(g, name)])
             for name in names
@@ -131,7 +131,7 @@ def _read_name(word: str) -> str:
     return name
 
 
-def _chosen_gpus(gpu: object) -> list[int]:
+def chosen_gpus(gpu: object) -> list[int]:
     text = "cuda" if gpu is None else str(gpu).strip().lower()  # a torch.device prints as its name
     if text == "cpu":
         return []

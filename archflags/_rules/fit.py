@@ -1,4 +1,4 @@
-"""Fit a resolved list to one source file, by what the source requires or is written for.
+"""Fit a resolved list to one source file, by its declaration.
 
 Each entry is fitted on its own and the results are united, so adding an entry never takes a kernel
 away from a GPU.
@@ -6,33 +6,34 @@ away from a GPU.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from .declaration import Needs as Needs
+from .declaration import Words as Words
+from .declaration import Written, spell
 from .errors import ArchError
-from .facts import FEATURES, FIRST_GPU_WITH_F
-from .parse import ArchList, closest, parse, refusal, split_words
-from .target import Image, Target, merge_images, shares_machine_code, sort_images, torch_list
-from .toolkit import Toolkit, recorded_toolkit
+from .facts import FIRST_GPU_WITH_F, GPUS, TOOLKITS
+from .parse import ArchList, requests
+from .target import (
+    Image,
+    Target,
+    current_number,
+    dotted,
+    merge_images,
+    shares_machine_code,
+    sort_images,
+    torch_list,
+)
+from .toolkit import Toolkit, recorded_toolkit, spell_version
 
-Words = str | Iterable[str]
-
-
-class Needs(NamedTuple):
-    """What a source declares: features that must all hold, and its targets, best first."""
-
-    requires: tuple[str, ...] = ()
-    archs: tuple[Target, ...] = ()
-
-    @classmethod
-    def read(cls, requires: Words | None = (), archs: Words | None = None) -> Needs:
-        return cls(_read_features(_join(requires)), _read_archs(_join(archs)))
+Images = tuple[Image, ...]
 
 
 class Fit(NamedTuple):
     """The images of one source. With none, `reason` says why it is left out."""
 
-    images: tuple[Image, ...]
+    images: Images
     notices: tuple[str, ...] = ()
     reason: str = ""
 
@@ -40,36 +41,54 @@ class Fit(NamedTuple):
 def fit_to_source(arch_list: ArchList, toolkit: Toolkit, needs: Needs) -> Fit:
     if needs == Needs():
         return Fit(arch_list.images)
-    choose = _by_archs if needs.archs else _by_features
-    if needs.archs:
-        why = f"the source is written for {' '.join(map(str, needs.archs))}"
-    else:
-        why = f"the source requires {', '.join(needs.requires)}"
-    images: list[Image] = []
-    notices = []
-    for asked in _requests(arch_list):
-        chosen = sort_images(choose(asked, toolkit, needs))
-        if chosen and chosen != asked:
-            notices.append(f"{torch_list(asked)} is built as {torch_list(chosen)}: {why}")
-        images += chosen
+    fitted = {asked: fit_request(asked, toolkit, needs) for asked in requests(arch_list.entries)}
+    images = [image for chosen in fitted.values() for image in chosen]
     if not images:
         return Fit((), (), _why_left_out(arch_list, toolkit, needs))
+    notices = [
+        f"{torch_list(asked)} is built as {torch_list(chosen)}: "
+        + _why_changed(asked, chosen, images, toolkit, needs)
+        for asked, chosen in fitted.items()
+        if chosen and chosen != asked
+    ]
     merged = merge_images(images)
-    notices += [
+    notices += merge_notices(set(images).intersection(arch_list.images), merged)
+    notices += _never_chosen(toolkit, needs)
+    return Fit(merged, tuple(notices))
+
+
+def fit_request(asked: Images, toolkit: Toolkit, needs: Needs) -> Images:
+    """What one entry, or one member of a name, gives the source."""
+    if _is_too_old(toolkit, needs) or not needs.admits(asked[0].target.number):
+        return ()
+    choose = _by_archs if needs.archs else _by_features
+    return sort_images(choose(_preferred(asked, toolkit, needs), toolkit, needs))
+
+
+def merge_notices(images: Iterable[Image], merged: Images) -> list[str]:
+    return [
         f"{image.target} is built as {image.target}f: nvcc refuses the two together"
         for image in sort_images(images)
-        if image not in merged and image in arch_list.images
+        if image not in merged
     ]
-    return Fit(merged, tuple(notices))
 
 
 def serving_targets(toolkit: Toolkit, needs: Needs) -> tuple[Target, ...]:
     """A short list of targets that gives the source to every GPU that can have it."""
-    candidates = [found for target in needs.archs if (found := toolkit.find(target))] or [
-        image.target
-        for image in sort_images(map(Image, toolkit.targets))
-        if not needs.archs and toolkit.features(image.target).issuperset(needs.requires)
-    ]
+    if _is_too_old(toolkit, needs):
+        return ()
+    written = _available(toolkit, needs)
+
+    def serves(target: Target) -> bool:
+        if needs.archs:
+            return _pick(written, target.number) is not None
+        return toolkit.features(target).issuperset(needs.requires)
+
+    if needs.archs and not needs.gpus:
+        candidates = [each.target for each in written]
+    else:
+        targets = (image.target for image in sort_images(map(Image, toolkit.targets)))
+        candidates = [each for each in targets if needs.admits(each.number) and serves(each)]
     chosen: list[Target] = []
     for target in candidates:
         if not any(Image(earlier).runs_on(target.number) for earlier in chosen):
@@ -77,13 +96,45 @@ def serving_targets(toolkit: Toolkit, needs: Needs) -> tuple[Target, ...]:
     return tuple(chosen)
 
 
-def _requests(arch_list: ArchList) -> list[tuple[Image, ...]]:
-    """The images that each entry asks for. Each member of a name counts as an entry."""
-    requests: dict[tuple[Image, ...], None] = {}
-    for entry in dict.fromkeys(entry.images for entry in arch_list.entries):
-        for image in entry:
-            requests[tuple(other for other in entry if other.target == image.target)] = None
-    return list(requests)
+def could_serve(toolkits: Iterable[Toolkit], needs: Needs) -> Callable[[int], bool]:
+    """Whether adding a GPU to the list would give it the source, with one of these toolkits."""
+    images = set()
+    for toolkit in toolkits:
+        if targets := serving_targets(toolkit, needs._replace(gpus=())):
+            # A GPU newer than every toolkit is expected to keep the plain features of older ones.
+            images |= {Image(target, ptx=not needs.archs) for target in targets}
+            images |= {Image(*written) for written in _available(toolkit, needs) if written.ptx}
+    return lambda gpu: needs.admits(gpu) and any(image.runs_on(gpu) for image in images)
+
+
+def jit_image(gpu: int, toolkit: Toolkit, needs: Needs) -> Image | None:
+    """The one image to compile for this very GPU: by `archs`, or else the most capable."""
+    if not needs.archs:
+        loading = (target for target in toolkit.targets if Image(target, ptx=True).runs_on(gpu))
+        suited = (t for t in loading if toolkit.features(t).issuperset(needs.requires))
+        needs = Needs(needs.requires, tuple(Written(t, not t.suffix) for t in suited), nearest=True)
+    return next(_by_archs((Image(Target(gpu, "a")),), toolkit, needs), None)
+
+
+def _is_too_old(toolkit: Toolkit, needs: Needs) -> bool:
+    return needs.min_cuda is not None and toolkit.version < needs.min_cuda
+
+
+def _preferred(asked: Images, toolkit: Toolkit, needs: Needs) -> Images:
+    number = asked[0].target.number
+    for (wanted, suffix), with_ptx in needs.prefer:
+        target = Target(number, suffix)
+        if current_number(wanted or number) == current_number(number) and target in toolkit.targets:
+            return sort_images(
+                image if image.target.suffix or image.ptx > with_ptx else Image(target, image.ptx)
+                for image in asked
+            )
+    return asked
+
+
+def _own_target(asked: Images) -> Target:
+    """An entry's PTX may be plain beside its `f` or `a` machine code."""
+    return max((image.target for image in asked), key=lambda target: target.rank)
 
 
 def _named_gpus(target: Target, toolkit: Toolkit) -> list[int]:
@@ -94,15 +145,15 @@ def _named_gpus(target: Target, toolkit: Toolkit) -> list[int]:
     )
 
 
-def _by_features(asked: tuple[Image, ...], toolkit: Toolkit, needs: Needs) -> Iterator[Image]:
+def _by_features(asked: Images, toolkit: Toolkit, needs: Needs) -> Iterator[Image]:
     def serves(target: Target) -> bool:
         return target in toolkit.targets and toolkit.features(target).issuperset(needs.requires)
 
-    target = asked[0].target
+    target = _own_target(asked)
     only_ptx = all(image.ptx for image in asked)
     family = Target(target.number, "f")
     if serves(target):
-        yield from asked
+        yield from (image for image in asked if serves(image.target))
     elif serves(family):
         yield Image(family, only_ptx)
     else:
@@ -110,66 +161,121 @@ def _by_features(asked: tuple[Image, ...], toolkit: Toolkit, needs: Needs) -> It
         yield from (Image(raised, only_ptx) for raised in specific if serves(raised))
 
 
-def _by_archs(asked: tuple[Image, ...], toolkit: Toolkit, needs: Needs) -> Iterator[Image]:
-    target = asked[0].target
+def _available(toolkit: Toolkit, needs: Needs) -> list[Written]:
+    """The `archs` that the toolkit has, best first."""
+    known = [Written(found, ptx) for target, ptx in needs.archs if (found := toolkit.find(target))]
+    return sorted(known, key=lambda w: (w.target.rank, w.ptx))[::-1] if needs.nearest else known
+
+
+def _pick(written: Sequence[Written], gpu: int) -> Written | None:
+    """The first whose machine code loads on the GPU, or else the first whose PTX does."""
+    native = (each for each in written if Image(each.target).runs_on(gpu))
+    return next(native, None) or next((each for each in written if Image(*each).runs_on(gpu)), None)
+
+
+def _by_archs(asked: Images, toolkit: Toolkit, needs: Needs) -> Iterator[Image]:
+    """Machine code comes before its PTX."""
+    own = _own_target(asked)
     only_ptx = all(image.ptx for image in asked)
-    known = [found for written in needs.archs if (found := toolkit.find(written))]
-    for gpu in _named_gpus(target, toolkit):
-        chosen = next((written for written in known if Image(written).runs_on(gpu)), None)
-        if chosen is None:
+    written = _available(toolkit, needs)
+    shared = _pick(written, own.number) if needs.nearest else None
+    for gpu in _named_gpus(own, toolkit):
+        choice = shared if shared and Image(shared.target).runs_on(gpu) else _pick(written, gpu)
+        if choice is None:
             continue
+        chosen = choice.target
         lacking = [name for name in needs.requires if name not in toolkit.features(chosen)]
         if lacking:
             raise ArchError(
                 f"archs chooses {chosen}, which lacks the required {', '.join(lacking)}; "
                 "correct one of the two declarations"
             )
-        keep_ptx = asked[-1].ptx and (chosen == target or not (chosen.suffix or target.suffix))
-        if keep_ptx and not toolkit.features(target).issuperset(needs.requires):
-            keep_ptx = False
-        if keep_ptx:
-            yield Image(target, ptx=True)
-        if not (only_ptx and keep_ptx):
-            yield Image(chosen, only_ptx)
+        if Image(chosen).runs_on(gpu):
+            kept_ptx = [
+                Image(target, ptx=True)
+                for target, ptx in asked
+                if ptx
+                and (chosen == target or not (chosen.suffix or target.suffix))
+                and toolkit.features(target).issuperset(needs.requires)
+            ]
+            if not (only_ptx and kept_ptx):
+                yield Image(chosen, only_ptx)
+            yield from kept_ptx
+        if choice.ptx:
+            yield Image(chosen, ptx=True)
+
+
+def _never_chosen(toolkit: Toolkit, needs: Needs) -> Iterator[str]:
+    """Lists that were written oldest first, as most projects' are, need `nearest`."""
+    targets = [each.target for each in _available(toolkit, needs)]
+    beaten: dict[Target, list[Target]] = {}
+    for index, target in enumerate(targets):
+        lower = (each for each in targets[:index] if each.rank[0] < target.rank[0])
+        if winner := next((each for each in lower if Image(each).runs_on(target.number)), None):
+            beaten.setdefault(winner, []).append(target)
+    for winner, losers in beaten.items():
+        yield (
+            f"archs never builds machine code for {spell(losers)}, because {winner} stands first "
+            "and loads there too; set nearest, or put the highest first"
+        )
+
+
+def _why_changed(
+    asked: Images, chosen: Images, built: Sequence[Image], toolkit: Toolkit, needs: Needs
+) -> str:
+    preferred = _preferred(asked, toolkit, needs)
+    reasons = []
+    if preferred != asked:
+        reasons.append(f"prefers {spell(needs.prefer)}")
+    if chosen != preferred and needs.archs:
+        reasons.append(f"is written for {spell(needs.archs)}")
+    elif chosen != preferred:
+        reasons.append(f"requires {', '.join(needs.requires)}")
+    why = f"the source {' and '.join(reasons)}"
+    if preferred == asked:
+        return why
+    unpreferred = fit_request(asked, toolkit, needs._replace(prefer=()))
+    gpus = sorted({current_number(gpu) for gpu in GPUS} | {t.number for t in toolkit.targets})
+    losses: dict[str, dict[str, None]] = {}
+    for gpu in [*map(current_number, gpus), _LATER_GPU]:
+        if (left := _best_kind(built, gpu)) < _best_kind(unpreferred, gpu):
+            name = "later GPUs" if gpu == _LATER_GPU else dotted(gpu)
+            losses.setdefault("only PTX" if left else "no code", {})[name] = None
+    return why + "".join(f"; that leaves {kind} for {', '.join(of)}" for kind, of in losses.items())
+
+
+_LATER_GPU = 990  # of a family that does not exist yet
+
+
+def _best_kind(images: Iterable[Image], gpu: int) -> int:
+    """2 if the GPU gets machine code, 1 if it gets PTX, and else 0."""
+    return max((2 - image.ptx for image in images if image.runs_on(gpu)), default=0)
 
 
 def _why_left_out(arch_list: ArchList, toolkit: Toolkit, needs: Needs) -> str:
-    if needs.archs:
-        reason = f"it is written for {' '.join(map(str, needs.archs))}, and {arch_list} names none"
-        reason += " of their GPUs"
+    if needs.min_cuda and _is_too_old(toolkit, needs):
+        return f"it needs CUDA {spell_version(needs.min_cuda)} or later, not {toolkit.release}"
+    admitted = [image for image in arch_list.images if needs.admits(image.target.number)]
+    left = torch_list(admitted)
+    if not admitted:
+        reason = f"it is for the GPUs {spell(needs.gpus)}, and {arch_list} has no such entry"
+    elif needs.archs:
+        reason = f"it is written for {spell(needs.archs)}, and {left} names none of their GPUs"
     else:
-        reason = f"it requires {' and '.join(needs.requires)}, which no entry of {arch_list} has"
+        reason = f"it requires {' and '.join(needs.requires)}, which no entry of {left} has"
+    if admitted and needs.gpus:
+        reason += f" (gpus is {spell(needs.gpus)})"
+    if admitted and needs.prefer:
+        reason += f" (prefer is {spell(needs.prefer)})"
+    return f"{reason}; {_remedy(toolkit, needs)}"
+
+
+def _remedy(toolkit: Toolkit, needs: Needs) -> str:
+    """What would get a source built that is left out."""
     if targets := serving_targets(toolkit, needs):
-        return f"{reason}; add {' or '.join(map(str, targets))}"
-    if serving_targets(recorded_toolkit(), needs):
-        return f"{reason}; it needs a newer toolkit than CUDA {toolkit.release}"
-    return f"{reason}; no known target would serve it"
-
-
-def _join(words: object) -> str:
-    if isinstance(words, ArchList):
-        return words.text  # its images are sorted, which would lose the order of preference
-    if isinstance(words, str) or not isinstance(words, Iterable):
-        return "" if words is None else str(words)
-    return " ".join(map(str, words))
-
-
-def _read_features(text: str) -> tuple[str, ...]:
-    names = dict.fromkeys(word.lower() for word, _ in split_words(text))
-    for name in names:
-        if name not in FEATURES:
-            guess = closest(name, list(FEATURES))
-            advice = f"did you mean {guess}? " if guess else ""
-            raise ArchError(f"unknown feature {name[:40]!r}; {advice}known: {', '.join(FEATURES)}")
-    return tuple(names)
-
-
-def _read_archs(text: str) -> tuple[Target, ...]:
-    archs = parse(text, origin="archs")
-    for entry in archs.entries:
-        if entry.name or entry.images[-1].ptx:
-            reason = (
-                "is not a single target; archs takes targets such as 10.0f, with no PTX or name"
-            )
-            raise refusal(text, archs.origin, entry, reason)
-    return tuple(dict.fromkeys(entry.images[0].target for entry in archs.entries))
+        return f"add {' or '.join(map(str, targets))}"
+    for version in reversed(TOOLKITS):
+        if serving_targets(recorded_toolkit(version), needs):
+            age = "a newer" if version > toolkit.version else "an older"
+            return f"it needs {age} toolkit than CUDA {toolkit.release}"
+    return "no known target would serve it"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .errors import ArchError
-from .facts import NAMED_LISTS
+from .facts import FIRST_GPU_WITH_A, GPUS, NAMED_LISTS
 from .target import Image, Target, dotted, merge_images, torch_list
 
 DIALECTS = ("torch", "cmake")
@@ -43,7 +43,10 @@ class Entry(NamedTuple):
 
 
 class ArchList:
-    """An immutable arch list. Iterating gives its images, and `str` its canonical spelling."""
+    """An immutable arch list. Iterating gives its images, and `str` their canonical spelling.
+
+    Equal lists build equally, for every declaration and toolkit.
+    """
 
     def __init__(
         self,
@@ -92,10 +95,24 @@ class ArchList:
         return f"<ArchList {self}>"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ArchList) and str(self) == str(other)
+        return isinstance(other, ArchList) and self._key() == other._key()
 
     def __hash__(self) -> int:
-        return hash(str(self))
+        return hash(self._key())
+
+    def _key(self) -> frozenset[object]:
+        """What the entries ask for, less the order, repeats and grouping that change nothing."""
+        parts: set[tuple[Image, ...]] = set()
+        for entry in self.entries:
+            gpus = (GPUS.get(image.target.number) for image in entry.images)
+            if entry.name and len({gpu and (gpu.since, gpu.until) for gpu in gpus}) > 1:
+                parts.add(entry.images)  # a toolkit may lack some members, and only a name adapts
+            for asked in requests([entry]):
+                # PTX is fitted apart from its machine code only where there are suffixes.
+                apart = asked[0].target.number < FIRST_GPU_WITH_A
+                parts.update([(image,) for image in asked] if apart else [asked])
+        parts -= {part[:1] for part in parts if len(part) == 2 and part[0].target == part[1].target}
+        return frozenset(parts) | {entry.name for entry in self.entries if not entry.images}
 
 
 def parse(text: str, dialect: str = "torch", *, origin: str = "the argument") -> ArchList:
@@ -119,10 +136,20 @@ def parse(text: str, dialect: str = "torch", *, origin: str = "the argument") ->
     return ArchList(text, origin, tuple(entries))
 
 
+def requests(entries: Iterable[Entry]) -> list[tuple[Image, ...]]:
+    """The images that each entry asks for. Each member of a name counts as an entry."""
+    found: dict[tuple[Image, ...], None] = {}
+    for images in dict.fromkeys(entry.images for entry in entries):
+        for number in dict.fromkeys(image.target.number for image in images):
+            found[tuple(image for image in images if image.target.number == number)] = None
+    return list(found)
+
+
 def spell_entries(resolved: ArchList) -> str:
     """A text that gives every source the images that `resolved` gives it.
 
-    `str` will not do: it merges entries, and sources are fitted entry by entry.
+    `str` will not do: it merges entries, and sources are fitted entry by entry. Spell a
+    list before `add_newest_ptx`: no one word means `f` or `a` machine code with plain PTX.
     """
     return ";".join(dict.fromkeys(torch_list(entry.images) for entry in resolved.entries))
 

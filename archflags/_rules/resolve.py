@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from . import facts
 from .errors import ArchError
 from .parse import ArchList, Entry, refusal, split_words
-from .target import Image, Target, dotted, sort_images, torch_list
+from .target import Image, Target, current_number, dotted, sort_images, torch_list
 from .toolkit import Toolkit, spell_version, toolkits_with
 
 UNSUPPORTED_MODES = ("error", "drop")
@@ -19,6 +19,14 @@ def read_unsupported(text: str, origin: str = "ARCHFLAGS_UNSUPPORTED") -> str:
     if mode not in UNSUPPORTED_MODES:
         raise ArchError(f"{origin} is {mode[:40]!r}; use error or drop")
     return mode
+
+
+def read_ptx(text: str, origin: str = "ptx") -> bool:
+    """Whether loosely typed text asks for the newest PTX. No text does not."""
+    mode = " ".join(word for word, _ in split_words(str(text))).lower()
+    if mode not in ("", "newest"):
+        raise ArchError(f"{origin} is {mode[:40]!r}; use newest, or leave it out")
+    return bool(mode)
 
 
 def fit_to_toolkit(
@@ -53,6 +61,32 @@ def fit_to_toolkit(
         )
     notices += _combination_notices(fitted)
     return ArchList(text, origin, fitted.entries, tuple(dict.fromkeys(notices)))
+
+
+def add_newest_ptx(resolved: ArchList, toolkit: Toolkit) -> ArchList:
+    """The list with plain PTX for its highest number."""
+    newest = max((image.target for image in resolved.images), key=lambda target: target.rank)
+    ptx = Image(Target(newest.number), ptx=True)
+    entries, notices = resolved.entries, []
+    if ptx not in resolved.images:
+        # An entry of its own would ask for nothing but PTX, which sources raise to their suffix.
+        entries = tuple(
+            entry._replace(images=sort_images([*entry.images, ptx]))
+            if any(image.target.number == newest.number for image in entry.images)
+            else entry
+            for entry in entries
+        )
+        notices.append(f"{ptx} is added, as PTX for the newest entry")
+    oldest = min(target.number for target in toolkit.targets)
+    known = {*facts.GPUS, *(target.number for target in toolkit.targets)}
+    below = {current_number(gpu) for gpu in known if gpu >= oldest and not ptx.runs_on(gpu)}
+    images = resolved.images
+    if bare := [gpu for gpu in sorted(below) if not any(image.runs_on(gpu) for image in images)]:
+        notices.append(
+            f"{ptx} reaches no older GPU, so there is nothing for {', '.join(map(dotted, bare))}"
+        )
+    every = tuple(dict.fromkeys([*resolved.notices, *notices]))
+    return ArchList(resolved.text, resolved.origin, entries, every)
 
 
 def _expand_keyword(

@@ -42,6 +42,11 @@ class Target(NamedTuple):
         """nvcc's and CMake's spelling: "120f"."""
         return f"{self.number}{self.suffix}"
 
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Newer GPUs rank higher, then `a` above `f` above plain."""
+        return current_number(self.number), SUFFIXES.index(self.suffix)
+
     def recorded_features(self) -> frozenset[str] | None:
         """The features in the table of facts, or None for a GPU that it lacks."""
         gpu = GPUS.get(self.number)

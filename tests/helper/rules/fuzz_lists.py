@@ -11,9 +11,10 @@ if __name__ == "__main__":
     import atheris
 
 with atheris.instrument_imports() if __name__ == "__main__" else contextlib.nullcontext():
+    from archflags._rules.declaration import Needs
     from archflags._rules.errors import ArchError
     from archflags._rules.facts import TOOLKITS
-    from archflags._rules.fit import Needs, fit_to_source
+    from archflags._rules.fit import fit_to_source
     from archflags._rules.parse import DIALECTS, parse, spell_entries
     from archflags._rules.resolve import UNSUPPORTED_MODES, fit_to_toolkit
     from archflags._rules.target import cmake_list

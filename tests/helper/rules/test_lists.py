@@ -27,8 +27,7 @@ def built(text=None, toolkit="13.0", **needs):
         "“8.6，9.0a+PTX”",
         "８．６\u3000９．０ａ＋ＰＴＸ",
         "8.6\xa09.0a+PTX",
-        "SM_86 sm_90a compute_90a",
-        "90a-virtual;90a-real;86;8.6",
+        "90a-real;SM_86;9.0a+PTX;86;8.6",
         "86-real sm_90a+PTX",
     ],
 )
@@ -68,6 +67,29 @@ def test_a_refusal_offers_the_fix(text, fix):
     with pytest.raises(ArchError) as error:
         archflags.resolve(text, "13.0")
     assert fix in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "difference"),
+    [
+        ("12.0+PTX", "12.0;compute_120", {"requires": "fp4_cvt"}),
+        ("9.0a+PTX", "90a-virtual;sm_90a", {"archs": "9.0"}),
+        ("12.0f", "12.0;12.0f", {"prefer": "a"}),
+        ("Blackwell", "10.0 10.3 12.0 12.1+PTX", {"toolkit": "12.8", "unsupported": "drop"}),
+    ],
+)
+def test_lists_with_the_same_images_differ_if_they_can_build_differently(one, other, difference):
+    assert str(archflags.parse(one)) == str(archflags.parse(other))
+    assert built(one, **difference) != built(other, **difference)
+    assert len({archflags.parse(one), archflags.parse(other)}) == 2
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("Hopper", "9.0+PTX"), ("Ampere", "86-virtual 86-real 80"), ("native all", "ALL auto")],
+)
+def test_lists_that_cannot_build_differently_are_equal(one, other):
+    assert len({archflags.parse(one), archflags.parse(other)}) == 1
 
 
 def test_a_refusal_marks_the_entry_and_names_its_origin(cli, monkeypatch):
@@ -193,8 +215,8 @@ def test_requires_checks_what_archs_chooses():
     [
         ({"requires": "fp4cvt"}, "did you mean fp4_cvt"),
         ({"archs": "Hopper"}, "not a single target"),
-        ({"archs": "9.0+PTX"}, "not a single target"),
-        ({"define": "A=1"}, "not the name of a macro"),
+        ({"archs": "compute_90"}, "not a single target"),
+        ({"define": "1A"}, "not the name of a macro"),
         ({"op": "gemm"}, "both op and variant"),
         ({"op": "gemm", "variant": 'x"; evil("'}, "cannot name an op or variant"),
     ],
