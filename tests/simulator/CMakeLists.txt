@@ -7,7 +7,7 @@ add_library(simulator SHARED ${sources})
 target_compile_features(simulator PRIVATE cxx_std_20)
 target_include_directories(simulator SYSTEM PRIVATE "${CUDA_INCLUDE_DIR}")
 target_precompile_headers(simulator PRIVATE <algorithm> <bitset> <cmath> <deque> <functional> <map>
-  <memory> <string> <vector>)
+  <memory> <memory_resource> <string> <vector>)
 
 # No product may be fused with a sum. The rest lets the loops over a warp's lanes vectorise.
 target_compile_options(simulator PRIVATE -Wall -ffp-contract=off -fno-strict-aliasing

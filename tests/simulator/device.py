@@ -109,12 +109,12 @@ class SimulatedGpu(TorchFunctionMode):
             storage = tensor.untyped_storage()
             if not any(storage is other.untyped_storage() for other in inputs):
                 storage.simulated = True
+                if tensor.numel() > self.largest_tensor:
+                    pytest.skip("a tensor is too large for the simulator")
 
     def address(self, tensor):
         if tensor.numel():
             steps = zip(tensor.shape, tensor.stride(), strict=True)
             size = (1 + sum((count - 1) * step for count, step in steps)) * tensor.itemsize
-            if size > self.largest_tensor:
-                pytest.skip("a tensor is too large for the simulator")
             self.simulator.declare(tensor, tensor.data_ptr(), size)
         return tensor.data_ptr()

@@ -20,7 +20,7 @@ def pytest_addoption(parser):
     add("--variants", help="those to test, with commas; by default the GPU's Blackwell ones")
     add("--multiprocessors", type=int, default=4, help="few, so that small problems fill them")
     add("--schedule", type=int, default=0, help="the seed of the order in which warps run")
-    add("--largest-tensor", type=int, default=4 << 20, help="skip tests that need more bytes")
+    add("--largest-tensor", type=int, default=4 << 20, help="skip tests that need more elements")
     add("--coverage", type=Path, help="write each kernel's executed and missed lines to this file")
 
 

@@ -135,6 +135,11 @@ Event end_of_phase(Warp& warp, uint32_t address) {
 
 void complete_bytes(Warp& warp, uint32_t address, uint32_t bytes) {
   Mbarrier& barrier = signal(warp, address, end_of_phase(warp, address));
+  for (const Block& block : warp.cluster.blocks) {
+    for (const auto& [offset, other] : block.mbarriers) {
+      barrier.gathering.seen.add({other.agent, warp.knowledge.seen[other.agent]});
+    }
+  }
   barrier.bytes -= bytes;
   settle(barrier);
 }

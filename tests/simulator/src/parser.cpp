@@ -257,8 +257,12 @@ class Parser {
 
 std::vector<std::string> kernel_names(std::string_view module) {
   std::vector<std::string> names;
-  for (Tokens in(module); !in.done();) {
-    if (in.next() == ".entry") names.emplace_back(in.next());
+  for (size_t at = 0; (at = module.find(".entry", at)) != module.npos;) {
+    const size_t end = module.find('(', at);
+    Tokens in(module.substr(at, end - at));
+    in.need(".entry");
+    names.emplace_back(in.next());
+    at = end;
   }
   return names;
 }

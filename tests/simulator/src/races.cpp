@@ -48,7 +48,7 @@ void History::touch(uint32_t address, uint32_t size, const Access& access,
                     const Knowledge& knowledge) {
   for (uint32_t cell = address / kCell; cell * kCell < address + size; ++cell) {
     const uint16_t bytes = bytes_within(cell, address, size);
-    std::vector<Entry>& entries = cells_[cell];
+    std::pmr::vector<Entry>& entries = cells_[cell];
     uint16_t recorded = bytes;
     size_t kept = 0;
     for (Entry entry : entries) {
@@ -64,8 +64,9 @@ void History::touch(uint32_t address, uint32_t size, const Access& access,
       if (same_kind || access.use == Use::kWrite) entry.bytes &= ~bytes;
       if (entry.bytes) entries[kept++] = entry;
     }
-    entries.erase(entries.begin() + kept, entries.end());
-    entries.push_back({access, recorded});
+    if (kept == entries.size()) entries.emplace_back();
+    entries[kept] = {access, recorded};
+    entries.resize(kept + 1);
   }
 }
 

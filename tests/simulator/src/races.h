@@ -8,6 +8,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory_resource>
 #include <vector>
 
 namespace sim {
@@ -55,7 +56,8 @@ struct Access {
 // The accesses to one memory that a later access could still race with.
 class History {
  public:
-  History(const char* name, uint32_t size) : name_(name), cells_((size + kCell - 1) / kCell) {}
+  History(const char* name, uint32_t size)
+      : name_(name), cells_((size + kCell - 1) / kCell, &arena_) {}
 
   // Checks the access against earlier ones, and records it.
   void touch(uint32_t address, uint32_t size, const Access& access, const Knowledge& knowledge);
@@ -75,7 +77,8 @@ class History {
   void check(uint32_t cell, const Access& old, const Access& next, const Knowledge&) const;
 
   const char* name_;
-  std::vector<std::vector<Entry>> cells_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::vector<std::pmr::vector<Entry>> cells_;
 };
 
 }  // namespace sim

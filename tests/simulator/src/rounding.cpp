@@ -14,6 +14,7 @@ namespace {
 
 template <class T>
 using Columns = T[kTileColumns];
+using Floats __attribute__((vector_size(sizeof(Columns<float>)))) = float;
 
 // The power of two that a value's exponent stands for, and 0 for a zero, which has no say.
 float power_of(float value, float least_normal) {
@@ -32,18 +33,19 @@ template <int kBits, class Term, int kTerms>
 void accumulate(const Columns<Term> (&terms)[kTerms], const Columns<Term>& powers, float* sums) {
   constexpr double kLeast = 0x1p-300, kMost = 0x1p300;  // so that zeros and NaNs need no case
   Columns<double> units, per_unit, totals;
-#pragma omp simd
+#pragma omp simd simdlen(8)
   for (int n = 0; n < kTileColumns; ++n) {
     const double power = std::max<double>(powers[n], power_of(sums[n], FLT_MIN));
     units[n] = std::min(std::max(power, kLeast), kMost) / (uint64_t{1} << kBits);
     per_unit[n] = 1 / units[n];
     totals[n] = std::trunc(sums[n] * per_unit[n]);
   }
+#pragma GCC unroll 4
   for (const Columns<Term>& term : terms) {
-#pragma omp simd
+#pragma omp simd simdlen(8)
     for (int n = 0; n < kTileColumns; ++n) totals[n] += std::trunc(term[n] * per_unit[n]);
   }
-#pragma omp simd
+#pragma omp simd simdlen(8)
   for (int n = 0; n < kTileColumns; ++n) sums[n] = toward_zero(totals[n] * units[n] + 0.0);
 }
 
@@ -63,37 +65,49 @@ struct Nvfp4Tile {
     static const auto kCodes = values_of_format<4>();
     static const auto kScales = values_of_format<8>();
     for (int n = 0; n < kTileColumns; ++n) {
+      blank[n] = true;
       for (int block = 0; block < kBlocks; ++block) {
         uint64_t word;
         std::memcpy(&word, rows[n].codes + block * sizeof word, sizeof word);
+#pragma GCC unroll 16
         for (int k = 0; k < kBlock; ++k) codes[block][k][n] = kCodes[word >> 4 * k & 0xF];
         const uint64_t used = (word | word >> 1 | word >> 2) & 0x1111111111111111;
         nonzero[block][n] = used | used >> 31;
         scales[block][n] = kScales[rows[n].scales[block] & 0x7F];
         powers[block][n] = power_of(scales[block][n], 0x1p-6);
+        blank[n] &= used == 0 && !std::isnan(scales[block][n]);
+        finite &= !std::isnan(scales[block][n]);
       }
     }
   }
 
-  Columns<float> codes[kBlocks][kBlock], scales[kBlocks], powers[kBlocks];
+  Floats codes[kBlocks][kBlock];
+  Columns<float> scales[kBlocks], powers[kBlocks];
   Columns<uint32_t> nonzero[kBlocks];  // a bit for each code
+  Columns<bool> blank;                 // every value of the row is zero
+  bool finite = true;
 };
 
 // A block's 16 products are added exactly, and make one term with its scales' exponents.
 void multiply_tiles(const Nvfp4Tile& a, const Nvfp4Tile& b, float* sums, int stride) {
   for (int m = 0; m < kTileColumns; ++m) {
-    Columns<float> terms[kBlocks] = {}, powers = {};
+    if (a.blank[m] && b.finite) {  // most of a tile is padding in a small problem
+      for (int n = 0; n < kTileColumns; ++n) sums[m * stride + n] += 0.f;
+      continue;
+    }
+    Floats products[kBlocks] = {};
     for (int k = 0; k < kBlock; ++k) {
+#pragma GCC unroll 4
       for (int block = 0; block < kBlocks; ++block) {
-#pragma omp simd
-        for (int n = 0; n < kTileColumns; ++n)
-          terms[block][n] += a.codes[block][k][m] * b.codes[block][k][n];
+        products[block] += a.codes[block][k][m] * b.codes[block][k];
       }
     }
+    Columns<float> terms[kBlocks], powers = {};
+#pragma GCC unroll 4
     for (int block = 0; block < kBlocks; ++block) {
-#pragma omp simd
+#pragma omp simd simdlen(8)
       for (int n = 0; n < kTileColumns; ++n) {
-        terms[block][n] *= a.scales[block][m] * b.scales[block][n];
+        terms[block][n] = products[block][n] * a.scales[block][m] * b.scales[block][n];
         const float power = a.powers[block][m] * b.powers[block][n];
         const bool counts = a.nonzero[block][m] & b.nonzero[block][n];
         powers[n] = counts & (power > powers[n]) ? power : powers[n];
@@ -130,7 +144,7 @@ void multiply_halves(const HalfRow* a, const HalfRow* b, float least_normal, flo
     Columns<double> terms[kDepth], powers = {};
     for (int k = 0; k < kDepth; ++k) {
       const double power = power_of(a[m][k], least_normal);
-#pragma omp simd
+#pragma omp simd simdlen(8)
       for (int n = 0; n < kTileColumns; ++n) {
         terms[k][n] = a[m][k] * values[k][n];
         powers[n] = std::max(powers[n], power * value_powers[k][n]);

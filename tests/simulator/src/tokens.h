@@ -1,6 +1,7 @@
 // PTX text as words and punctuation, without its comments and line information.
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 #include <vector>
 
@@ -10,8 +11,9 @@ class Tokens {
  public:
   explicit Tokens(std::string_view text);
 
-  bool done() const { return next_ == tokens_.size(); }
-  int line() const { return tokens_.empty() ? 0 : tokens_[next_ - done()].line; }
+  int line() const {
+    return tokens_.empty() ? 0 : tokens_[std::min(next_, tokens_.size() - 1)].line;
+  }
   std::string_view peek(size_t ahead = 0) const;
   std::string_view next();
   bool take(std::string_view text);
