@@ -6,17 +6,21 @@ CMake and setuptools both build from this, so the same list gives the same image
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .._rules.declaration import Needs
 from .._rules.errors import ArchError
-from .._rules.fit import Needs
-from .._rules.plan import Plan
+from .._rules.plan import Group, Plan
+from .._rules.source import Source
 from .._rules.target import Image, merge_images, shared_memory_limit
-from . import prelude, table
-from .link_check import Expectation
+from . import device_link, prelude, table
+from .inputs import gpus_served
+from .launchers import SECTION_FLAGS
+from .manifest import Expectation, LeftOut, Manifest
 
+MANIFEST = "manifest.json"
 _PACKAGE = Path(__file__).resolve().parent.parent
 INCLUDE_DIR = _PACKAGE / "include"
 # A wheel has the CMake modules inside the package, and a source tree beside it.
@@ -39,27 +43,50 @@ class Build(NamedTuple):
     include_dirs: list[str]
     table: str | None  # a C++ source, if there are variants
     device_link_flags: list[str]
-    expectations: list[Expectation]
+    manifest: Path  # for the check after linking
+    warnings: list[str]
 
 
 def generate(
-    plan: Plan, binary: str, folder: Path, rebuild_command: str = "", has_general: bool = False
+    plan: Plan,
+    binary: str,
+    folder: Path,
+    rebuild_command: str = "",
+    has_general: bool = False,
+    relocatable: bool = False,
+    linked_with: Iterable[Sequence[Image]] = (),
 ) -> Build:
-    """Write the generated files of `binary` into `folder`, touching only those that change."""
-    expectations = []
+    """Write the generated files of `binary` into `folder`, touching only those that change.
+
+    With `relocatable` its sources are device-linked, together with other binaries' sources that
+    have the images in `linked_with`.
+    """
+    listed = plan.arch_list.images
+    together = [*(group.fit.images for group in plan.built), *[listed] * has_general, *linked_with]
     include_dirs = [INCLUDE_DIR.as_posix(), folder.as_posix()]
     # nvcc splits an -I at commas and garbles its apostrophes, but hands this form on as it is.
     awkward = [f'-Xcompiler="-I{path}"' for path in include_dirs if "," in path or "'" in path]
+    expectations: dict[str, Expectation] = {}
+    warnings = []
 
-    def batch(key: str, label: str, needs: Needs, images: tuple[Image, ...], units: int) -> Batch:
+    def loadable(images: tuple[Image, ...]) -> tuple[Image, ...]:
+        return device_link.loadable(images, together) if relocatable else images
+
+    def batch(key: str, group: Group | None) -> Batch:
+        source = group.source if group else None
+        label = str(source or "general code")
+        needs, images = (group.needs, group.fit.images) if group else (Needs(), listed)
         write_if_changed(folder / f"{key}.h", prelude.prelude(key, label, needs, images))
-        names = [image.name for image in images]
-        expectations.append(Expectation(f"{prelude.MARK}{key}.", label, names, units))
+        usable = loadable(images) if group or has_general else images
+        if lost := gpus_served(images) - gpus_served(usable):
+            warnings.append(device_link.describe_loss(f"{label} of {binary}", lost))
+        expectations[key] = _expectation(key, label, source, images, usable)
         defines = [f"ARCHFLAGS_MAX_SHARED_MEMORY={shared_memory_limit(images)}"]
-        return Batch(key, {}, defines, [*_flags(images), *awkward, f"--pre-include={key}.h"])
+        flags = [*_flags(images), *SECTION_FLAGS, *awkward, f"--pre-include={key}.h"]
+        return Batch(key, {}, defines, flags)
 
     write_if_changed(folder / prelude.FEATURES_HEADER, prelude.features_header(plan))
-    general = batch(table.identifier(binary), "general code", Needs(), plan.arch_list.images, 0)
+    general = batch(table.identifier(binary), None)
     batches: list[Batch] = []
     compiled: set[str] = set()
     for group in plan.built:
@@ -68,10 +95,9 @@ def generate(
         key = table.variant_namespace(binary, group)
         if not source.op:
             key = table.identifier(binary, str(source), *source.paths, repr(group.needs))
-        if any(key == earlier.key for earlier in batches):
+        if key in expectations:
             continue
-        units = sum(path.endswith(".cu") for path in source.paths)
-        made = batch(key, str(source), group.needs, group.fit.images, units)
+        made = batch(key, group)
         if source.op:
             made.defines.append(f"ARCHFLAGS_NAMESPACE={key}")
         for index, path in enumerate(source.paths):
@@ -80,23 +106,28 @@ def generate(
             compiled.add(os.path.abspath(path))
         batches.append(made)
 
-    defines = [f"{macro}=1" for macro in plan.defines]
+    defines = [macro if "=" in macro else f"{macro}=1" for macro in plan.defines]
     table_file = None
     if plan.rows:
         defines.append(f"ARCHFLAGS_DETAIL_TABLE={table.identifier(binary)}")
         table_file = folder / "archflags_table.cpp"
         command = rebuild_command or table.DEFAULT_REBUILD_COMMAND
-        write_if_changed(table_file, table.table_source(plan, binary, command))
-    linked = [image for group in plan.built for image in group.fit.images]
-    linked += plan.arch_list.images if has_general else ()
+        rows = [
+            row._replace(fit=row.fit._replace(images=loadable(row.fit.images))) for row in plan.rows
+        ]
+        write_if_changed(table_file, table.table_source(plan, rows, binary, command))
+    linked = merge_images(image for images in together for image in images) or listed
+    manifest = Manifest([*expectations.values()], _left_out(plan), _names(listed), _names(linked))
+    write_if_changed(folder / MANIFEST, manifest.dumps())
     return Build(
         batches,
         general,
         defines,
         include_dirs,
         table_file.as_posix() if table_file else None,
-        _flags(merge_images(linked) or plan.arch_list.images),
-        expectations,
+        _flags(linked),
+        folder / MANIFEST,
+        warnings,
     )
 
 
@@ -109,6 +140,37 @@ def write_if_changed(path: Path, text: str) -> None:
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     partial.write_bytes(data)
     partial.replace(path)
+
+
+def _expectation(
+    key: str, label: str, source: Source | None, images: Sequence[Image], usable: Sequence[Image]
+) -> Expectation:
+    return Expectation(
+        mark=f"{prelude.MARK}{key}.",
+        label=label,
+        images=_names(images),
+        units=sum(path.endswith(".cu") for path in source.paths) if source else 0,
+        kind="general" if source is None else "row" if source.op else "declared",
+        loadable=_names(usable),
+        allow_stubs=list(source.allow_stubs) if source else [],
+    )
+
+
+def _left_out(plan: Plan) -> list[LeftOut]:
+    return [
+        LeftOut(
+            str(source),
+            [os.path.abspath(path) for path in source.paths],
+            [macro.partition("=")[0] for macro in source.defines],
+            fit.reason,
+        )
+        for source, _, fit in plan.groups
+        if not fit.images
+    ]
+
+
+def _names(images: Sequence[Image]) -> list[str]:
+    return [image.name for image in images]
 
 
 def _flags(images: Sequence[Image]) -> list[str]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from .._rules.declaration import Needs
 from .._rules.facts import FEATURES, GPUS
-from .._rules.fit import Needs
 from .._rules.plan import Plan
 from .._rules.target import SUFFIXES, Image, Target
 from .table import HEADER, cpp_string
@@ -16,6 +16,7 @@ MARK = "archflags-unit:"
 def features_header(plan: Plan) -> str:
     """ARCHFLAGS_HAS_<FEATURE>, decided by what nvcc is really compiling and not by the plan."""
     planned = {image.target for group in plan.groups for image in group.fit.images}
+    planned |= {image.target for image in plan.arch_list.images}
     targets = planned | {target for target in plan.toolkit.targets if target.number in GPUS}
     lines = [HEADER + "#pragma once"]
     for name in FEATURES:
@@ -39,7 +40,7 @@ def prelude(key: str, label: str, needs: Needs, images: tuple[Image, ...]) -> st
 
     for name in needs.requires:
         refuse(f"!ARCHFLAGS_HAS_{name.upper()}", f"requires {name}, which this target lacks")
-    if needs.archs:
+    if needs.archs or needs.prefer:
         # Such code may turn into a stub without its suffix, with no error from the compiler.
         for number in sorted({image.target.number for image in images}):
             suffixes = (image.target.suffix for image in images if image.target.number == number)

@@ -6,10 +6,10 @@ import itertools
 import json
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 
 from .._rules.facts import TOOLKITS
-from .._rules.fit import serving_targets
+from .._rules.fit import could_serve
 from .._rules.parse import spell_entries
 from .._rules.plan import Group, Plan
 from .._rules.target import Image
@@ -44,16 +44,15 @@ def cpp_string(text: str) -> str:
     return " ".join(f'"{piece}"' for piece in pieces).replace("\\042", '\\"')
 
 
-def gpu_ranges(images: Iterable[Image]) -> list[tuple[int, int]]:
-    """The runs of GPU numbers that load one of `images`, also of GPUs that do not exist yet."""
-    images = list(images)
-    runs = itertools.groupby(_GPU_NUMBERS, lambda gpu: any(i.runs_on(gpu) for i in images))
-    return [(gpus[0], gpus[-1]) for gpus in (list(run) for loads, run in runs if loads)]
+def gpu_ranges(has: Callable[[int], bool]) -> list[tuple[int, int]]:
+    """The runs of GPU numbers for which `has` holds, also of GPUs that do not exist yet."""
+    runs = (list(run) for holds, run in itertools.groupby(_GPU_NUMBERS, has) if holds)
+    return [(gpus[0], gpus[-1]) for gpus in runs]
 
 
-def table_json(plan: Plan) -> str:
+def table_json(plan: Plan, groups: Sequence[Group]) -> str:
     kernels, left_out = [], []
-    for source, _, fit in plan.rows:
+    for source, _, fit in groups:
         row = {"op": source.op, "variant": source.variant}
         if fit.images:
             kernels.append({**row, "images": [image.name for image in fit.images]})
@@ -69,18 +68,20 @@ def table_json(plan: Plan) -> str:
     )
 
 
-def table_source(plan: Plan, binary: str, rebuild_command: str) -> str:
+def table_source(plan: Plan, groups: Sequence[Group], binary: str, rebuild_command: str) -> str:
+    """`groups` are the plan's rows, with the images that GPUs can load once they are linked."""
     exports, arrays, rows = [], [], []
+    toolkits = (plan.toolkit, *map(recorded_toolkit, TOOLKITS))
 
-    def span(name: str, images: Iterable[Image]) -> str:
-        ranges = gpu_ranges(images)
+    def span(name: str, has: Callable[[int], bool]) -> str:
+        ranges = gpu_ranges(has)
         if not ranges:
             return "{nullptr, 0}"
         values = ", ".join(f"{{{first}, {last}}}" for first, last in ranges)
         arrays.append(f"constexpr detail::GpuRange {name}[] = {{{values}}};")
         return f"{{{name}, {len(ranges)}}}"
 
-    for index, group in enumerate(plan.rows):
+    for index, group in enumerate(groups):
         source, _, fit = group
         export = "nullptr"
         if fit.images:
@@ -95,8 +96,8 @@ def table_source(plan: Plan, binary: str, rebuild_command: str) -> str:
             cpp_string(source.variant or ""),
             cpp_string(" ".join(map(str, fit.images))),
             "nullptr" if fit.images else cpp_string(fit.reason),
-            span(f"kLoadsOn{index}", fit.images),
-            span(f"kBuildableFor{index}", _buildable_images(plan, group)),
+            span(f"kLoadsOn{index}", _loads(fit.images)),
+            span(f"kBuildableFor{index}", could_serve(toolkits, group.needs)),
             export,
         ]
         rows.append(f"    {{{', '.join(fields)}}},")
@@ -109,7 +110,7 @@ def table_source(plan: Plan, binary: str, rebuild_command: str) -> str:
             "constexpr Row kRows[] = {",
             *rows,
             "};",
-            f"constexpr char kJson[] = {cpp_string(table_json(plan))};",
+            f"constexpr char kJson[] = {cpp_string(table_json(plan, groups))};",
             f"constexpr char kArchList[] = {cpp_string(spell_entries(plan.arch_list))};",
             f"constexpr char kRebuildCommand[] = {cpp_string(rebuild_command)};",
             "}  // namespace\n}  // namespace archflags\n",
@@ -118,9 +119,5 @@ def table_source(plan: Plan, binary: str, rebuild_command: str) -> str:
     )
 
 
-def _buildable_images(plan: Plan, group: Group) -> list[Image]:
-    """Images that cover every GPU which some list and toolkit would give this variant."""
-    toolkits = (plan.toolkit, *map(recorded_toolkit, TOOLKITS))
-    targets = {target for each in toolkits for target in serving_targets(each, group.needs)}
-    # A GPU newer than every toolkit is expected to keep the plain features of the older ones.
-    return [Image(target, ptx=not group.needs.archs) for target in targets]
+def _loads(images: Sequence[Image]) -> Callable[[int], bool]:
+    return lambda gpu: any(image.runs_on(gpu) for image in images)

@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .._build.generate import Batch, generate, write_if_changed
-from .._build.link_check import Expectation, check_link
+from .._build.check import check_build
+from .._build.generate import MANIFEST, Batch, generate
 from .._choose import choose
 from .._rules.errors import ArchError
 from .._rules.plan import Plan, Source, make_plan
@@ -75,7 +75,6 @@ def _plan(request: Json) -> Json:
     build = generate(
         plan, request["target"], folder, request["rebuild_command"], request["has_general"]
     )
-    write_if_changed(folder / "expected.json", json.dumps(build.expectations))
     return {
         "summary": plan.summary(),
         "description": "\n".join(plan.describe()),
@@ -98,6 +97,5 @@ def _batch(batch: Batch) -> Json:
 
 
 def _check(expected: Path, object_list: Path, linked: Path | None = None) -> None:
-    expectations = [Expectation(*each) for each in json.loads(expected.read_bytes())]
     objects = object_list.read_text(encoding="utf-8", errors="surrogateescape").splitlines()
-    check_link(expectations, [Path(line) for line in objects if line], linked)
+    check_build(expected.with_name(MANIFEST), [Path(line) for line in objects if line], linked)

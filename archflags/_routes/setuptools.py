@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import zlib
@@ -13,14 +14,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import _machine
+from .._build.check import check_build
 from .._build.generate import Batch, generate, write_if_changed
-from .._build.link_check import check_link
+from .._build.isolate import isolate
 from .._build.prelude import FEATURES_HEADER
+from .._choose import report
 from .._rules.errors import ArchError
 from .._rules.plan import Plan
 
 # torch's `extra_compile_args` in its long form, with the keys "cxx" and "nvcc".
 CompileArgs = dict[str, list[str]]
+
+_RELOCATABLE = re.compile(r"(^| )(-dc|--device-c|(-rdc|--relocatable-device-code)[ =]true)\b")
 
 
 class _Job(NamedTuple):
@@ -37,12 +42,17 @@ class ExtensionBuild:
         declared = {os.path.abspath(path) for group in plan.groups for path in group.source.paths}
         general = [os.fspath(p) for p in extension.sources if os.path.abspath(p) not in declared]
         has_general = any(path.endswith(".cu") for path in general)
-        build = generate(plan, extension.name, folder, rebuild_command, has_general)
-        self._build, self._folder, self._nvcc = build, folder, str(plan.toolkit.nvcc)
         self._args: CompileArgs = extension.extra_compile_args
+        relocatable = _RELOCATABLE.search(" ".join(self._args["nvcc"])) is not None
+        build = generate(plan, extension.name, folder, rebuild_command, has_general, relocatable)
+        report(f"warning: {warning}" for warning in build.warnings)
+        self._build, self._folder, self._nvcc = build, folder, str(plan.toolkit.nvcc)
+        self._library_dirs = [Path(path) for path in extension.library_dirs]
+        self._libraries = [Path(path) for path in extension.extra_objects]
         self._inputs = [Path(path) for path in (*extension.sources, *extension.depends)]
         self._objects: list[str] = []
         self._jobs = [self._job(path, batch) for batch in build.batches for path in batch.files]
+        self._declared = len(self._jobs)
         self._jobs += [self._job(path, build.general) for path in [*general, build.table] if path]
         if not self._jobs:
             raise ArchError("every source is left out; add a general one, or mark one required")
@@ -90,6 +100,8 @@ class ExtensionBuild:
                 "extra_postargs": {compiler: list(flags) for compiler, flags in job.args.items()},
             }
             objects = compile_files([job.source], **{**options, **own})
+            for path in objects:
+                isolate(path)
             write_if_changed(stamp, json.dumps([job.args, objects]))
             return objects
 
@@ -99,7 +111,11 @@ class ExtensionBuild:
             self._objects = [path for objects in pool.map(run, self._jobs) for path in objects]
         finally:
             pool.shutdown(cancel_futures=True)
-        return list(self._objects)
+        return self._link_order()
+
+    def _link_order(self) -> list[str]:
+        """General code first: where the linker must choose one copy, that serves every GPU."""
+        return self._objects[self._declared :] + self._objects[: self._declared]
 
     def device_link(self, flags: Sequence[str]) -> str:
         """Link the relocatable device code of all objects, for the union of their images."""
@@ -123,14 +139,15 @@ class ExtensionBuild:
         """Whether `linked` has passed the link check for this plan."""
         generated = [path for job in self._jobs for path in job.generated]
         return (
-            _is_newer(self._checked, [linked, *generated])
+            _is_newer(self._checked, [linked, self._build.manifest, *generated])
             and self._checked.read_text(encoding="utf-8") == self._signature
         )
 
     def check(self, linked: Path) -> None:
         """Run the link check, unless setuptools found `linked` up to date and compiled nothing."""
         if self._objects:
-            check_link(self._build.expectations, map(Path, self._objects), linked)
+            objects = map(Path, self._link_order())
+            check_build(self._build.manifest, objects, linked, self._libraries, self._library_dirs)
             write_if_changed(self._checked, self._signature)
 
 

@@ -6,8 +6,7 @@
 //   }
 //   ARCHFLAGS_EXPORT_VARIANT(ARCHFLAGS_NAMESPACE::entry);
 //
-// Everything that holds device code belongs in the namespace: the linker merges kernels of one
-// name, and the image of the wrong variant would win.
+// What is in the namespace is this variant's own, so one file can be several variants.
 #pragma once
 
 #include "detail/export.h"

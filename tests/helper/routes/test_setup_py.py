@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from archflags import Source, _machine
+from tests.helper.build.runtime import Runtime
 from tests.helper.builds import (
     build_extension,
     copy_example,
@@ -183,3 +184,24 @@ def test_a_missing_toolkit_is_named(plan, monkeypatch):
     monkeypatch.setattr("torch.utils.cpp_extension.CUDA_HOME", None)
     with pytest.raises(ValueError, match=r"set CUDA_HOME|needs a CUDA build of torch"):
         plan("demo", ["a.cu"], extra_compile_args=["-march=native", "-I/x/archflags"])
+
+
+def test_shared_launchers_and_a_call_into_a_source_that_is_left_out(nvcc, tmp_path):
+    shared = """
+template <class T> __global__ void kernel(T* p) { *p = 1; }
+template <class T> __attribute__((noinline)) void fill(T* p) { kernel<<<1, 1>>>(p); }
+"""
+    files = {
+        "a.cu": shared + 'extern "C" int a(int* p) { return fill(p), 0; }',
+        "b.cu": shared + 'extern "C" int b(int* p) { return fill(p), 0; }',
+        "host.cpp": 'extern "C" int b(int*); int call() { return b(nullptr); }',
+    }
+    sources = '["host.cpp", "a.cu", Source("b.cu", requires="wgmma", define="HAVE_B")]'
+    demo = project(tmp_path, f"{sources}, extra_link_args=['-Wl,--as-needed']", False, files)
+    build_extension(demo, "9.0")
+    calls = Runtime(tmp_path).call([demo / "demo.so"], "ab")
+    assert [call.events[0].images for call in calls] == ["sm_90", "sm_90a"]
+    output = build_extension(demo, "8.0", check=False)
+    assert (
+        "b.cu is left out, but other code calls its b. Put the calls under #ifdef HAVE_B" in output
+    )
