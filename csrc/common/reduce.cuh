@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "common/dependent_launch.cuh"
 #include "common/epilogue.cuh"
 #include "common/format.h"
 
@@ -16,12 +17,13 @@ namespace ARCHFLAGS_NAMESPACE {
 constexpr int kReduceThreads = 256;
 
 // `kWidth` adjacent outputs to a thread; it divides n.
-template <int kWidth>
+template <int kWidth, bool kDependent>
 __global__ void __launch_bounds__(kReduceThreads)
     reduce_kernel(const float* partials, int slices, int64_t outputs, int n, Epilogue epilogue) {
   struct alignas(4 * kWidth) Sums {
     float at[kWidth];
   };
+  if constexpr (kDependent) nvfp4::wait_for_previous_kernel();
   const float scale = epilogue.scale();
   const int64_t stride = int64_t{gridDim.x} * kReduceThreads * kWidth;
   for (int64_t i = (int64_t{blockIdx.x} * kReduceThreads + threadIdx.x) * kWidth; i < outputs;
@@ -45,16 +47,16 @@ __global__ void __launch_bounds__(kReduceThreads)
   }
 }
 
-inline cudaError_t reduce_slices(const float* partials, int slices, int64_t m, int64_t n,
-                                 const Epilogue& epilogue, cudaStream_t stream) {
+template <bool kDependent = false>
+cudaError_t reduce_slices(const float* partials, int slices, int64_t m, int64_t n,
+                          const Epilogue& epilogue, cudaStream_t stream) {
   constexpr int64_t kMaxBlocks = 1 << 16;
   const int width = n % 4 == 0 ? 4 : 1;
-  cudaLaunchConfig_t config = {};
-  config.gridDim = std::min(nvfp4::ceil_div(m * n, kReduceThreads * width), kMaxBlocks);
-  config.blockDim = kReduceThreads;
-  config.stream = stream;
-  return cudaLaunchKernelEx(&config, width == 4 ? reduce_kernel<4> : reduce_kernel<1>, partials,
-                            slices, m * n, static_cast<int>(n), epilogue);
+  const unsigned blocks = std::min(nvfp4::ceil_div(m * n, kReduceThreads * width), kMaxBlocks);
+  return nvfp4::launch_kernel(
+      width == 4 ? reduce_kernel<4, kDependent> : reduce_kernel<1, kDependent>,
+      {blocks, kReduceThreads, 0, stream, kDependent}, partials, slices, m * n, static_cast<int>(n),
+      epilogue);
 }
 
 }  // namespace ARCHFLAGS_NAMESPACE

@@ -30,14 +30,17 @@ struct SplitK {
   }
 };
 
-// `wanted` is clamped to what K has tiles for.
-template <int kTileK>
-constexpr SplitK split_k(int64_t k, int64_t wanted) {
-  static_assert(kTileK > 0 && kTileK % kBlock == 0, "a tile must hold whole blocks");
-  const int tiles = static_cast<int>(ceil_div(k, kTileK));
+// `wanted` is clamped to the number of tiles.
+constexpr SplitK split_tiles(int tiles, int64_t wanted) {
   const int most = tiles < kMaxSplits ? tiles : kMaxSplits;
   const int count = wanted < 1 || most < 1 ? 1 : wanted < most ? static_cast<int>(wanted) : most;
   return {count, tiles / count, tiles % count};
+}
+
+template <int kTileK>
+constexpr SplitK split_k(int64_t k, int64_t wanted) {
+  static_assert(kTileK > 0 && kTileK % kBlock == 0, "a tile must hold whole blocks");
+  return split_tiles(static_cast<int>(ceil_div(k, kTileK)), wanted);
 }
 
 }  // namespace nvfp4

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <cutlass/cuda_host_adapter.hpp>
 
+#include "common/tensor_map.h"
+
 namespace nvfp4::sm100::driver {
 
 // On a refusal CUTLASS aborts or, under NDEBUG, goes on to launch. So it is told of none, and the
@@ -14,14 +16,6 @@ namespace nvfp4::sm100::driver {
 inline bool& refused_a_map() {
   thread_local bool refused = false;
   return refused;
-}
-
-// Drivers up to CUDA 13.1 can set a bit that lets TMA touch the first 128 KiB from a tensor's
-// start, even if less is mapped there. CUTLASS clears that bit from 4.4 on, and 4.2 does not.
-inline void keep_inside_tensor(CUtensorMap& map, uint64_t least_bytes) {
-  int version = 0;
-  cudaDriverGetVersion(&version);
-  if (version <= 13010 && least_bytes < 128 * 1024) map.opaque[1] &= ~(uint64_t{1} << 21);
 }
 
 template <class... Rest>

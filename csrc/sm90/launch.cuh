@@ -1,8 +1,6 @@
 // The host side of the Hopper kernel, for a weight that is packed already.
 #pragma once
 
-#include <cudaTypedefs.h>
-
 #include <array>
 #include <map>
 #include <mutex>
@@ -10,6 +8,7 @@
 
 #include "common/matmul.h"
 #include "common/reduce.cuh"
+#include "common/tensor_map.h"
 #include "sm90/kernel.cuh"
 #include "sm90/plan.h"
 
@@ -118,23 +117,12 @@ inline cudaError_t find_capacity(const Device& device, const Kernel& kernel, Cap
   return cudaSuccess;
 }
 
-// Boxes of `tokens` rows by one chunk. The driver is looked up, not linked, so that the library
-// loads without one.
+// Boxes of `tokens` rows by one chunk.
 inline cudaError_t describe_x(const Product& product, uint32_t tokens, CUtensorMap& map) {
-  static const auto encode = [] {
-    void* function = nullptr;
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-  }();
-  if (encode == nullptr) return cudaErrorInsufficientDriver;
-  const cuuint64_t columns = product.k, rows = product.m;
-  const cuuint64_t extents[] = {columns, rows}, strides[] = {2 * columns};
-  const cuuint32_t box[] = {kChunkDepth, tokens}, steps[] = {1, 1};
-  const CUresult result =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void*>(product.x), extents,
-             strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+  const uint64_t rows = product.m, columns = product.k;
+  return encode_map({product.x, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizeof(uint16_t), rows, columns,
+                     tokens, kChunkDepth, CU_TENSOR_MAP_SWIZZLE_128B},
+                    map);
 }
 
 // `kType` is the type of x.

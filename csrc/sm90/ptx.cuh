@@ -1,10 +1,13 @@
-// Hopper's barriers, copy engine, clusters and dependent launch, one instruction to a wrapper.
+// Hopper's copy engine and clusters, one instruction to a wrapper.
 // Shared memory is addressed by its 32-bit offset.
 #pragma once
 
 #include <cuda.h>
 
 #include <cstdint>
+
+#include "common/dependent_launch.cuh"
+#include "common/mbarrier.cuh"
 
 namespace nvfp4::sm90 {
 
@@ -37,37 +40,6 @@ __device__ __forceinline__ void meet_cluster() {
 template <int kThreads>
 __device__ __forceinline__ void sync_threads() {
   asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
-}
-
-__device__ __forceinline__ void barrier_init(uint32_t barrier, uint32_t arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
-}
-
-__device__ __forceinline__ void publish_barriers() {
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-}
-
-// Predicated, because a branch in the main loop costs more than the instruction.
-__device__ __forceinline__ void barrier_arrive_if(bool condition, uint32_t barrier) {
-  asm volatile(
-      "{\n.reg .pred p;\nsetp.ne.u32 p, %0, 0;\n"
-      "@p mbarrier.arrive.shared::cta.b64 _, [%1];\n}" ::"r"(uint32_t{condition}),
-      "r"(barrier)
-      : "memory");
-}
-
-__device__ __forceinline__ void barrier_expect(uint32_t barrier, uint32_t bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
-               : "memory");
-}
-
-__device__ __forceinline__ void barrier_wait(uint32_t barrier, uint32_t parity) {
-  asm volatile(
-      "{\n.reg .pred done;\n"
-      "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-      "@!done bra again;\n}" ::"r"(barrier),
-      "r"(parity)
-      : "memory");
 }
 
 // An L2 policy for data that is read once, so that it does not push out data that is read again.
@@ -103,19 +75,6 @@ __device__ __forceinline__ void copy_box(uint32_t to, const CUtensorMap& map, in
 
 __device__ __forceinline__ void prefetch_to_l2(const void* from, uint32_t bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
-}
-
-__device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
-}
-
-// Until this returns, the stream's previous kernel may still be running.
-__device__ __forceinline__ void wait_for_previous_kernel() {
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-}
-
-__device__ __forceinline__ void let_next_kernel_start() {
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 }
 
 template <int kRegisters>

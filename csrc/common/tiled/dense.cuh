@@ -52,6 +52,22 @@ SplitK plan_slices(const MatmulLaunch& launch, const Product& product) {
   return split_k<Tile::kK>(k, launch.splits ? launch.splits : std::max(to_start_all, to_fill_all));
 }
 
+template <class Math>
+cudaError_t launch_slices(const MatmulLaunch& launch, const Product& product, const SplitK& split) {
+  const DenseArguments arguments = {product, split, static_cast<float*>(launch.workspace)};
+  return Pipeline<Math>::launch(dense_kernel<Math>,
+                                Math::Tile::count(product.a.rows, product.b.rows), split.count,
+                                launch.stream, arguments);
+}
+
+// A single slice has written the result itself.
+template <bool kDependent>
+cudaError_t add_slices(const MatmulLaunch& launch, const Product& product, const SplitK& split) {
+  if (split.count == 1) return cudaSuccess;
+  return reduce_slices<kDependent>(static_cast<float*>(launch.workspace), split.count,
+                                   product.a.rows, product.b.rows, product.epilogue, launch.stream);
+}
+
 // The entry points of a variant whose tiles are `Tiles`, a Choices.
 template <class Tiles, class Problem>
 struct Dense {
@@ -65,15 +81,11 @@ struct Dense {
 
   static cudaError_t launch(const Problem& problem) {
     const Product product = product_of(problem);
-    const int m = product.a.rows, n = product.b.rows;
     return choose(problem, product, [&](auto math) {
       using Math = decltype(math);
       const SplitK split = plan_slices<Math>(problem, product);
-      DenseArguments arguments = {product, split, static_cast<float*>(problem.workspace)};
-      const cudaError_t error = Pipeline<Math>::launch(dense_kernel<Math>, Math::Tile::count(m, n),
-                                                       split.count, problem.stream, arguments);
-      if (error != cudaSuccess || split.count == 1) return error;
-      return reduce_slices(arguments.partials, split.count, m, n, product.epilogue, problem.stream);
+      const cudaError_t error = launch_slices<Math>(problem, product, split);
+      return error ? error : add_slices<kDependentLaunch<Math>>(problem, product, split);
     });
   }
 

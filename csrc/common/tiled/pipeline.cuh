@@ -16,6 +16,7 @@
 #include <climits>
 #include <cstdint>
 
+#include "common/dependent_launch.cuh"
 #include "common/device.h"
 #include "common/shared_memory.cuh"
 #include "common/tiled/operands.cuh"
@@ -23,6 +24,10 @@
 #include "common/tiled/work.cuh"
 
 namespace ARCHFLAGS_NAMESPACE {
+
+// A variant whose every target has dependent launch may set this for its arithmetic.
+template <class Math>
+constexpr bool kDependentLaunch = false;
 
 template <class Math>
 struct Pipeline {
@@ -58,6 +63,7 @@ struct Pipeline {
       }
       commit_copies();
     };
+    if constexpr (kDependentLaunch<Math>) wait_for_previous_kernel();
 #pragma unroll 1
     for (int tile = 0; tile < Tile::kStages - 1; ++tile) fetch(tile, tile * kStageBytes);
 
@@ -78,25 +84,27 @@ struct Pipeline {
       spent = full;
       full = full + kStageBytes == kRingBytes ? 0 : full + kStageBytes;
     }
+    if constexpr (kDependentLaunch<Math>) let_next_kernel_start();
     Output<Tile>::store(work, sums, Math::kGain, scale, reinterpret_cast<float*>(ring));
   }
 
-  // How many blocks the whole GPU runs at once, at least.
+  // How many blocks a multiprocessor runs at once, at least.
+  static constexpr int resident(int shared_memory) {
+    return std::clamp(shared_memory / (kSharedBytes + Math::kStaticBytes), 1,
+                      Tile::kResidentBlocks);
+  }
+
   static int64_t wave(const Device& device) {
-    const int fit = device.shared_memory / (kSharedBytes + Math::kStaticBytes);
-    return int64_t{device.multiprocessors} * std::clamp(fit, 1, Tile::kResidentBlocks);
+    return int64_t{device.multiprocessors} * resident(device.shared_memory);
   }
 
   template <class Arguments>
   static cudaError_t launch(void (*kernel)(Arguments), int64_t blocks, int slices,
-                            cudaStream_t stream, Arguments& arguments) {
+                            cudaStream_t stream, const Arguments& arguments) {
     if (blocks > INT_MAX) return cudaErrorInvalidConfiguration;
-    const cudaError_t error =
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
-    if (error != cudaSuccess) return error;
-    void* addresses[] = {&arguments};
-    return cudaLaunchKernel(kernel, dim3(blocks, slices), Tile::kThreads, addresses, kSharedBytes,
-                            stream);
+    const Grid grid = {dim3(blocks, slices), Tile::kThreads, kSharedBytes, stream,
+                       kDependentLaunch<Math>};
+    return launch_kernel(kernel, grid, arguments);
   }
 };
 

@@ -1,4 +1,4 @@
-# Libraries for tests only: the shipped Blackwell sources, built for any GPU from 8.0, with software
+# Libraries for tests only: the shipped Blackwell sources, built for any GPU from 9.0, with software
 # in place of the instructions that it lacks. See docs/emulation.md. Nothing here is installed.
 cmake_minimum_required(VERSION 3.24)
 
@@ -29,7 +29,7 @@ endfunction()
 add_test_library(archflags_nvfp4 archflags_nvfp4_emulation)
 foreach(op gemm grouped_gemm)
   archflags_add_kernel(archflags_nvfp4 OP ${op} VARIANT sm12x_emulated
-    SOURCES "${root}/csrc/sm12x/${op}.cu" REQUIRES cp_async REQUIRED)
+    SOURCES "${root}/csrc/sm12x/${op}.cu" REQUIRES tma REQUIRED)
 endforeach()
 foreach(op quantize split_quantize dequantize)
   archflags_add_kernel(archflags_nvfp4 OP ${op} VARIANT fp4_cvt_emulated
@@ -40,7 +40,7 @@ endforeach()
 set(math "${root}/csrc/sm12x/math.cuh")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${math}")
 file(READ "${math}" right)
-string(REPLACE "at.member % 2 * 8" "(1 - at.member % 2) * 8" swapped "${right}")
+string(REPLACE "at.member * 8" "(at.member ^ 1) * 8" swapped "${right}")
 if(swapped STREQUAL right)
   message(FATAL_ERROR "${math} has changed: update the mutation above to swap its scale lanes")
 endif()
@@ -49,4 +49,4 @@ file(CONFIGURE OUTPUT mutant/sm12x/math.cuh CONTENT "${swapped}" @ONLY)
 add_test_library(mutant archflags_nvfp4_mutant)
 target_include_directories(mutant BEFORE PRIVATE "${PROJECT_BINARY_DIR}/mutant")
 archflags_add_kernel(mutant OP gemm VARIANT sm12x_emulated
-  SOURCES "${root}/csrc/sm12x/gemm.cu" REQUIRES cp_async REQUIRED)
+  SOURCES "${root}/csrc/sm12x/gemm.cu" REQUIRES tma REQUIRED)

@@ -1,7 +1,6 @@
 // One MMA, spelled several ways. test_mma.py compares the machine code of these kernels.
 #include <cute/arch/mma_sm120.hpp>
 
-#include "include/sm12x/mma_layout.h"
 #include "sm12x/mma.cuh"
 
 struct Registers {
@@ -29,12 +28,18 @@ __device__ void with_selectors(Registers& r) {
         "r"(r.a_scales), "n"(kThreadIdA), "r"(r.b_scales), "n"(kThreadIdB));
 }
 
+template <int kPartA, int kPartB>
+__device__ void with_parts(Registers& r) {
+  ARCHFLAGS_NAMESPACE::mma_nvfp4(r.c, r.a, r.b, r.a_scales, kPartA, r.b_scales, kPartB);
+}
+
 extern "C" {
 
-__global__ void shipped(Registers* lanes) {
-  run(lanes,
-      [](Registers& r) { ARCHFLAGS_NAMESPACE::mma_nvfp4(r.c, r.a, r.b, r.a_scales, r.b_scales); });
-}
+__global__ void shipped(Registers* lanes) { run(lanes, with_parts<0, 0>); }
+__global__ void shipped_1_2(Registers* lanes) { run(lanes, with_parts<1, 2>); }
+__global__ void manual_1_2(Registers* lanes) { run(lanes, with_selectors<1, 2>); }
+__global__ void manual_0_2(Registers* lanes) { run(lanes, with_selectors<0, 2>); }
+__global__ void manual_1_3(Registers* lanes) { run(lanes, with_selectors<1, 3>); }
 
 __global__ void from_cute(Registers* lanes) {
   using namespace cute;
@@ -44,17 +49,5 @@ __global__ void from_cute(Registers* lanes) {
     Mma::fma(r.c[0], r.c[1], r.c[2], r.c[3], r.a[0], r.a[1], r.a[2], r.a[3], r.b[0], r.b[1], r.c[0],
              r.c[1], r.c[2], r.c[3], r.a_scales, r.b_scales);
   });
-}
-
-__global__ void as_emulated(Registers* lanes) {
-  run(lanes, with_selectors<emulation::kThreadIdA, emulation::kThreadIdB>);
-}
-
-__global__ void other_lanes_for_a(Registers* lanes) {
-  run(lanes, with_selectors<emulation::kThreadIdA ^ 1, emulation::kThreadIdB>);
-}
-
-__global__ void other_lanes_for_b(Registers* lanes) {
-  run(lanes, with_selectors<emulation::kThreadIdA, emulation::kThreadIdB ^ 1>);
 }
 }

@@ -40,12 +40,14 @@ void compare_codes(const char* name, Layout layout, int rows, Holder (*holder)(i
 // CuTe gives a row's scales to several lanes, of which the selector picks one, and it counts a
 // scale once for each value of its block.
 template <class Layout>
-void compare_scales(const char* name, Layout layout, int rows, Holder (*holder)(int, int)) {
-  compare(name, layout, rows, [&](int lane, int value, int row, int k) {
-    const Holder picked = holder(row, k);
-    return layout(picked.lane, value) == layout(lane, value) &&
-           picked.value == value / Traits::SFVecSize;
-  });
+void compare_scales(const char* name, Layout layout, int rows, Holder (*holder)(int, int, int)) {
+  for (int thread_id = 0; thread_id < kLanes / rows; ++thread_id) {
+    compare(name, layout, rows, [&](int lane, int value, int row, int k) {
+      const Holder picked = holder(thread_id, row, k);
+      return layout(picked.lane, value) == layout(lane, value) &&
+             picked.value == value / Traits::SFVecSize;
+    });
+  }
 }
 
 }  // namespace

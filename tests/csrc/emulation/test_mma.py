@@ -15,8 +15,8 @@ LAYOUT = Path("sm12x/mma_layout.h")
 MISTAKES = {
     "a": ("k / 32 * 16 + row / 8 * 8", "k / 32 * 8 + row / 8 * 16"),
     "b": ("k / 32 * 8 + k % 8", "k / 32 * 8 + (k ^ 1) % 8"),
-    "a's scales": ("kThreadIdA + row / 8", "kThreadIdA + 1 - row / 8"),
-    "b's scales": ("kThreadIdB, k / 16", "kThreadIdB, 3 - k / 16"),
+    "a's scales": ("thread_id + row / 8", "thread_id + 1 - row / 8"),
+    "b's scales": ("thread_id, k / 16", "thread_id, 3 - k / 16"),
     "sums": ("lane % 4 * 2 + value % 2", "lane % 4 + value % 2 * 4"),
 }
 
@@ -34,7 +34,7 @@ def compare_layouts(nvcc, folder, headers):
 
 
 def test_every_lane_holds_what_cute_says(nvcc, tmp_path):
-    values_to_a_lane = 32 + 16 + 64 + 64 + 4
+    values_to_a_lane = 32 + 16 + 2 * 64 + 4 * 64 + 4  # scales count once for each selector
     report = compare_layouts(nvcc, tmp_path, HERE / "include")
     assert report == f"compared {32 * values_to_a_lane}\n"
 
@@ -60,8 +60,10 @@ def machine_code(nvcc, tmp_path_factory):
     return {name: text.split() for name, text in zip(parts[::2], parts[1::2], strict=True)}
 
 
-def test_the_shipped_instruction_is_cutes_with_the_emulations_selectors(machine_code):
+def test_the_shipped_instruction_is_cutes_and_its_parts_are_the_manuals_selectors(machine_code):
     shipped = machine_code["shipped"]
     assert sum(word.startswith("OMMA.SF.16864") for word in shipped) == 1
-    assert shipped == machine_code["from_cute"] == machine_code["as_emulated"]
-    assert shipped not in (machine_code["other_lanes_for_a"], machine_code["other_lanes_for_b"])
+    assert shipped == machine_code["from_cute"]
+    selected = machine_code["shipped_1_2"]
+    assert selected == machine_code["manual_1_2"]
+    assert selected not in (machine_code["manual_0_2"], machine_code["manual_1_3"])

@@ -63,6 +63,26 @@ def test_shapes_that_fill_the_gpu(op, device, variant, m, n, k, layout):
         check_random(op, device, variant, m, n, k, dtype, (layout, layout))
 
 
+@pytest.mark.parametrize("op, device, variant", gpu_cases("gemm", "grouped_gemm"))
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "m, n, k",
+    [(249, 248, 832), (249, 251, 848), (250, 504, 832), (249, 507, 848), (1099, 250, 192)],
+)
+def test_shapes_that_fill_four_multiprocessors(op, device, variant, m, n, k, layout):
+    """The simulator has four, so there these reach the highest tiles and go round their rings."""
+    for dtype in HALF_TYPES:
+        check_random(op, device, variant, m, n, k, dtype, (layout, layout))
+
+
+@pytest.mark.parametrize("op, device, variant", gpu_cases("gemm"))
+@pytest.mark.parametrize("n, k", [(250, 832), (251, 848), (504, 848), (507, 848)])
+def test_slices_that_fill_four_multiprocessors(op, device, variant, n, k):
+    random = Random(device)
+    a, b, bias = random.nvfp4(250, k), random.nvfp4(n, k), random.dense(n)
+    check(product(op, a, b, bias=bias, variant=variant, splits=3), a, b, bias)
+
+
 @pytest.mark.parametrize("op, device, variant", gpu_cases(*DENSE_OPS))
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("k", [48, 64, 464, 1040, 2560])

@@ -39,7 +39,7 @@ __device__ inline float fetch_scale(uint32_t scales, emulation::Holder holder) {
 
 // This lane's sum number `value`. Out of line, or a kernel would hold hundreds of copies.
 static __device__ __noinline__ float emulated_sum(int value, uint4 a, uint4 b, uint32_t a_scales,
-                                                  uint32_t b_scales) {
+                                                  int a_part, uint32_t b_scales, int b_part) {
   using namespace emulation;
   const int lane = threadIdx.x % 32, row = sum_row(lane, value), column = sum_column(lane, value);
   float sum = 0;
@@ -53,19 +53,19 @@ static __device__ __noinline__ float emulated_sum(int value, uint4 a, uint4 b, u
       products += e2m1(a_codes >> a_holder(row, k).value % 8 * 4) *
                   e2m1(b_codes >> b_holder(column, k).value % 8 * 4);
     }
-    sum += products * fetch_scale(a_scales, a_scale_holder(row, first)) *
-           fetch_scale(b_scales, b_scale_holder(column, first));
+    sum += products * fetch_scale(a_scales, a_scale_holder(a_part, row, first)) *
+           fetch_scale(b_scales, b_scale_holder(b_part, column, first));
   }
   return sum;
 }
 
 __device__ __forceinline__ void mma_nvfp4(float (&sums)[4], const uint32_t (&a)[4],
                                           const uint32_t (&b)[2], uint32_t a_scales,
-                                          uint32_t b_scales) {
+                                          uint16_t a_part, uint32_t b_scales, uint16_t b_part) {
 #pragma unroll
   for (int value = 0; value < 4; ++value) {
-    sums[value] +=
-        emulated_sum(value, {a[0], a[1], a[2], a[3]}, {b[0], b[1], 0, 0}, a_scales, b_scales);
+    sums[value] += emulated_sum(value, {a[0], a[1], a[2], a[3]}, {b[0], b[1], 0, 0}, a_scales,
+                                a_part, b_scales, b_part);
   }
 }
 

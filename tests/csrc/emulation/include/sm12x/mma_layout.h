@@ -22,14 +22,12 @@ NVFP4_HOST_DEVICE constexpr Holder b_holder(int column, int k) {
 // The PTX manual, "Block Scaling" for mma.sync: thread-id-a picks the lower (0) or the upper (1)
 // pair of each quad, and thread-id-b one lane of it. With .scale_vec::4X all four bytes count, and
 // both byte-ids must be 0. check_instruction.cu shows that the shipped selectors are these.
-constexpr int kThreadIdA = 0, kThreadIdB = 0;
-
-NVFP4_HOST_DEVICE constexpr Holder a_scale_holder(int row, int k) {
-  return {row % 8 * 4 + 2 * kThreadIdA + row / 8, k / 16};
+NVFP4_HOST_DEVICE constexpr Holder a_scale_holder(int thread_id, int row, int k) {
+  return {row % 8 * 4 + 2 * thread_id + row / 8, k / 16};
 }
 
-NVFP4_HOST_DEVICE constexpr Holder b_scale_holder(int column, int k) {
-  return {column * 4 + kThreadIdB, k / 16};
+NVFP4_HOST_DEVICE constexpr Holder b_scale_holder(int thread_id, int column, int k) {
+  return {column * 4 + thread_id, k / 16};
 }
 
 NVFP4_HOST_DEVICE constexpr int sum_row(int lane, int value) { return lane / 4 + value / 2 * 8; }
