@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from . import _selftest
+from . import _benchmark, _selftest
 from ._abi.library import cmake_dir
 from ._abi.table import table
 
@@ -33,8 +33,9 @@ def _parser() -> argparse.ArgumentParser:
     show = commands.add_parser("table", help="list the kernels that this library holds")
     show.add_argument("--gpu", metavar="X.Y", help="also show what this GPU selects")
     show.add_argument("--json", action="store_true", help="print JSON")
-    # It parses its own arguments, --help included.
+    # These two parse their own arguments, --help included.
     commands.add_parser("selftest", add_help=False, help="check every kernel on this GPU")
+    commands.add_parser("benchmark", add_help=False, help="time every kernel on this GPU")
     commands.add_parser("cmake-dir", help="print the folder of the library's CMake package")
     return parser
 
@@ -44,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args, rest = parser.parse_known_args(argv)
     if args.command == "selftest":
         return _selftest.main(rest)
+    if args.command == "benchmark":
+        return _benchmark.main(rest)
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if args.command == "cmake-dir":

@@ -8,7 +8,7 @@ import torch
 
 import archflags_nvfp4 as nvfp4
 from archflags_nvfp4 import _selftest
-from archflags_nvfp4._selftest import rows
+from archflags_nvfp4._selftest import rows, setting
 from archflags_nvfp4._selftest.cases import CASES, Subject
 from archflags_nvfp4._selftest.driver import Gpu
 from archflags_nvfp4._selftest.isolation import Outcome, Row, check_apart
@@ -102,14 +102,14 @@ def pretend(monkeypatch, capsys):
     names = [("gemm", "sm100"), ("gemm", "portable"), ("linear", "portable")]
     kernels = [{"op": op, "variant": variant, "images": ["sm_100f"]} for op, variant in names]
     content = {"arch_list": "10.0f", "cuda": "13.0", "kernels": kernels}
-    monkeypatch.setattr(_selftest, "table", lambda: content)
+    monkeypatch.setattr(setting, "table", lambda: content)
 
     def pretend(*arguments, statuses=("ok",) * 3, driver="13.0", torch_has_cuda=True):
         def check_apart(check, chosen, limit):
             return zip(chosen, (Outcome(status, "why") for status in statuses), strict=False)
 
         monkeypatch.setattr(_selftest, "check_apart", check_apart)
-        monkeypatch.setattr(_selftest, "visible_gpus", lambda: [Gpu("B200", "10.0", 148, driver)])
+        monkeypatch.setattr(setting, "visible_gpus", lambda: [Gpu("B200", "10.0", 148, driver)])
         monkeypatch.setattr(torch.cuda, "is_available", lambda: torch_has_cuda)
         try:
             status = _selftest.main(arguments)
@@ -181,7 +181,7 @@ def test_a_fault_on_the_gpu_does_not_hide_the_next_row(monkeypatch, capsys):
     monkeypatch.setattr(rows, "check_row", faults.fault_in_gemm)
     content = nvfp4.table()
     content["kernels"].sort(key=lambda row: row["op"] != "gemm")  # the fault comes first
-    monkeypatch.setattr(_selftest, "table", lambda: content)
+    monkeypatch.setattr(setting, "table", lambda: content)
     status = _selftest.main(["gemm:portable", "dequantize:simple"])
     report = capsys.readouterr().out
     print(report)
