@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ._fatbin import Code, Entry, Kernel, Unit
+from ._fatbin import Code, Entry, Host, Kernel, Unit
 from ._region import BinaryError
 from ._walk import read_package_units, read_units
 
@@ -16,6 +16,7 @@ __all__ = [
     "Code",
     "CodeReader",
     "Entry",
+    "Host",
     "Kernel",
     "Unit",
     "demangle",

@@ -1,7 +1,7 @@
 """The fat binary format: one container for each translation unit, one entry for each image.
 
 NVIDIA does not document it; docs/binary-format.md gives the layout. Payloads may be compressed
-but headers never are, so payloads are read only by a `CodeReader`.
+but headers never are, so only a `CodeReader` unpacks anything.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ _CONCATENATED = 0x100
 _ARCH_SPECIFIC = 1 << 20
 _FAMILY_SPECIFIC = 1 << 21
 _LZ4, _ZSTD = 0x2000, 0x8000
+_LARGEST_EMPTY_CUBIN = 4096
 
 
 class Kernel(NamedTuple):
@@ -44,6 +45,7 @@ class Entry(NamedTuple):
     size: int  # bytes of the file that its payload takes
     packing: str = ""  # ZSTD or LZ4
     isa: tuple[int, int] | None = None  # the version of PTX
+    empty: bool = False  # a cubin that is seen to have no code
     code: Code | None = None  # only if a CodeReader read it
 
 
@@ -67,6 +69,13 @@ class Reader(Protocol):
         """What is inside each image of one translation unit."""
 
 
+class Host(NamedTuple):
+    """What a file asks of the computer, besides a GPU."""
+
+    machine: str = ""  # "x86_64" or "aarch64"
+    cudart: int | None = None  # the major release of the libcudart.so that it is linked to
+
+
 class Unit(NamedTuple):
     """The images of one translation unit. The driver picks one of them, or fails."""
 
@@ -74,6 +83,8 @@ class Unit(NamedTuple):
     file: str
     # Input of a finished device link (-rdc). The driver turns to it only to link again by JIT.
     leftover: bool = False
+    host: Host = Host()
+    archive: str = ""  # the static archive that holds `file`
 
 
 class _Header(NamedTuple):
@@ -101,9 +112,9 @@ class _Header(NamedTuple):
     def packing(self) -> str:
         return ZSTD if self.flags & _ZSTD else LZ4 if self.flags & _LZ4 else ""
 
-    def entry(self, size: int, packing: str) -> Entry:
+    def entry(self, size: int, packing: str, empty: bool = False) -> Entry:
         isa = (self.major, self.minor) if self.kind == _PTX else None
-        return Entry(self.image, size, packing, isa)
+        return Entry(self.image, size, packing, isa, empty)
 
     def payload(self, entry: Region) -> Payload:
         stored = entry.part(self.header_size, self.payload_size, "an image")
@@ -113,7 +124,9 @@ class _Header(NamedTuple):
         return Payload(packed, self.packing, self.unpacked_size)
 
 
-def fatbin_units(section: Region, leftover: bool, reader: Reader | None) -> Iterator[Unit]:
+def fatbin_units(
+    section: Region, leftover: bool, host: Host, reader: Reader | None
+) -> Iterator[Unit]:
     offset = 0
     while (offset := _skip_padding(section, offset)) < section.size:
         magic, _, header_size, body_size = section.unpack(_CONTAINER, offset, "a fat binary")
@@ -121,7 +134,7 @@ def fatbin_units(section: Region, leftover: bool, reader: Reader | None) -> Iter
             raise section.damaged(f"no fat binary starts at byte {section.start + offset:,}")
         body = section.part(offset + header_size, body_size, "a fat binary")
         if entries := _entries(body, leftover, reader):
-            yield Unit(entries, section.name, leftover)
+            yield Unit(entries, section.name, leftover, host)
         offset += header_size + body_size
 
 
@@ -154,7 +167,9 @@ def _entries(body: Region, leftover: bool, reader: Reader | None) -> tuple[Entry
                     span = slice(member.header_size, member.header_size + member.payload_size)
                     stored.append(Stored(member.image, member.arch, header.payload(entry), span))
         else:
-            entries.append(header.entry(header.payload_size, header.packing))
+            entries.append(
+                header.entry(header.payload_size, header.packing, _is_empty(header, entry))
+            )
             if reader:
                 stored.append(Stored(header.image, header.arch, header.payload(entry), slice(None)))
         _check_count(body, len(entries))
@@ -163,6 +178,13 @@ def _entries(body: Region, leftover: bool, reader: Reader | None) -> tuple[Entry
         codes = reader.read(stored, leftover)
         entries = [each._replace(code=code) for each, code in zip(entries, codes, strict=True)]
     return tuple(entries)
+
+
+def _is_empty(header: _Header, entry: Region) -> bool:
+    if header.packing or header.payload_size > _LARGEST_EMPTY_CUBIN:
+        return False
+    data = entry.peek(header.header_size, header.payload_size)
+    return data.startswith(b"\x7fELF") and b".text." not in data
 
 
 def _members(region: Region, outer: _Header) -> list[_Header]:

@@ -33,8 +33,11 @@ def each_demangled(names: Sequence[str]) -> Iterator[str]:
 
 def short_name(demangled: str) -> str:
     """`ns::fill` for `void ns::fill<float>(float*)`."""
+    text = demangled.replace("(anonymous namespace)::", "")
+    if usual := re.match(r"void ([\w:]+)<", text):  # spares reading the arguments
+        return usual[1]
     kept, depth = [], 0
-    for piece in re.split(r"([<>()])", demangled.replace("(anonymous namespace)::", "")):
+    for piece in re.split(r"([<>()])", text):
         if piece in ("<", "("):
             depth += 1
         elif piece in (">", ")"):

@@ -8,10 +8,12 @@ import stat
 from collections.abc import Iterable, Iterator
 
 from . import _archives, _fatbin, _sections
-from ._fatbin import Reader, Unit
+from ._fatbin import Host, Reader, Unit
 from ._region import BinaryError, Region
 
 MAX_NESTING = 4
+# Most of an installed package, and not worth opening.
+_SOURCES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh")
 
 
 class _Format(enum.Enum):
@@ -64,7 +66,7 @@ def read_package_units(name: str, reader: Reader | None = None) -> Iterator[Unit
         recorded = [str(file.locate()) for file in metadata.distribution(name).files or ()]
     except metadata.PackageNotFoundError:
         recorded = []
-    files = [file for file in recorded if os.path.exists(file)]
+    files = [file for file in recorded if file.endswith(_SOURCES) or os.path.exists(file)]
     # PathFinder only lists folders. importlib.util.find_spec would import parent packages and
     # ask editable installs, some of which answer by rebuilding.
     spec = None if "." in name else machinery.PathFinder.find_spec(name.replace("-", "_"))
@@ -75,7 +77,8 @@ def read_package_units(name: str, reader: Reader | None = None) -> Iterator[Unit
     elif spec and not files:  # a namespace package, such as "nvidia"
         for folder in spec.submodule_search_locations or ():
             files += _files_under(folder)
-    return _collection_units(files, reader) if files or spec else None
+    binaries = (file for file in files if not file.endswith(_SOURCES))
+    return _collection_units(binaries, reader) if files or spec else None
 
 
 def _unreadable(path: str, error: OSError) -> BinaryError:
@@ -162,14 +165,14 @@ def _units(
     reader: Reader | None,
 ) -> Iterator[Unit]:
     if found is _Format.FATBIN:
-        yield from _fatbin.fatbin_units(file, False, reader)
+        yield from _fatbin.fatbin_units(file, False, Host(), reader)
     elif found in _SECTION_READERS:
         covered = 0
-        for section, leftover in _SECTION_READERS[found](file):
+        for section, leftover, host in _SECTION_READERS[found](file):
             covered += section.size
             if covered > file.size:  # reading the same bytes again and again is quadratic
                 raise file.damaged("its sections overlap")
-            yield from _fatbin.fatbin_units(section, leftover, reader)
+            yield from _fatbin.fatbin_units(section, leftover, host, reader)
     elif nesting == MAX_NESTING:
         raise BinaryError(
             f"{file.name}: archives are nested more than {MAX_NESTING} deep, which is the limit. "
@@ -179,7 +182,8 @@ def _units(
         for member in _archives.ar_members(file):
             inner = _format(member.peek(0, _archives.HEAD_SIZE))
             if inner and inner is not _Format.ZIP:  # zipfile needs a file to itself
-                yield from _units(member, inner, nesting + 1, unpacker, reader)
+                for unit in _units(member, inner, nesting + 1, unpacker, reader):
+                    yield unit._replace(archive=file.name)
     else:
         for member in unpacker.members(file, wanted=_member_format):
             if inner := _format(member.peek(0, _archives.HEAD_SIZE)):

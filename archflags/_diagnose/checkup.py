@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from .._machine import LIST_VARIABLES, parse_variable
 from .._rules.errors import ArchError
-from .._rules.gpus import best_target, describe
+from .._rules.facts import COMPILER_FAULTS
+from .._rules.gpus import best_target, describe, last_toolkit
 from .._rules.parse import ARCH_FLAG, ArchList
 from .._rules.resolve import fit_to_toolkit, read_unsupported
 from .._rules.target import Target, current_number, dotted, torch_list
@@ -28,6 +29,7 @@ def findings(survey: Survey) -> list[Finding]:
     found = [
         *(Finding("problem", "broken", message, fix) for message, fix in survey.broken),
         *_toolkit(survey),
+        *_compiler_faults(survey),
         *_driver(survey),
         *refusals,
         *_variables(survey, lists),
@@ -67,13 +69,29 @@ def _toolkit(survey: Survey) -> Iterator[Finding]:
             continue
         versions = toolkits_with(Target(gpu))
         if gpu < min(toolkit.targets).number:
-            last = f"CUDA {spell_version(versions[-1])} or earlier" if versions else "an older one"
+            until = last_toolkit(gpu)
+            last = f"CUDA {spell_version(until)} or earlier" if until else "an older one"
             message = f"CUDA {toolkit.release} no longer compiles for {describe(gpu)}"
             yield Finding("problem", "toolkit-too-new", message, f"use {last}")
         else:
             first = f"CUDA {spell_version(versions[0])} or later" if versions else "a newer one"
             message = f"CUDA {toolkit.release} is too old to have a target for {describe(gpu)}"
             yield Finding("problem", "toolkit-too-old", message, f"use {first}")
+
+
+def _compiler_faults(survey: Survey) -> Iterator[Finding]:
+    toolkit = survey.toolkit
+    for fault in COMPILER_FAULTS:
+        gpus = [gpu for gpu in _gpus(survey) if gpu in fault.gpus or not fault.gpus]
+        if not toolkit or not fault.first <= toolkit.version <= fault.last:
+            continue
+        for gpu in (gpu for gpu in gpus if toolkit.find(Target(gpu))):
+            releases = toolkits_with(Target(gpu))
+            later = [f"{spell_version(each)} or later" for each in releases if each > fault.last]
+            earlier = [spell_version(each) for each in releases if each < fault.first]
+            fix = f"check your kernels' results, or build with CUDA {[*later, *earlier[::-1]][0]}"
+            message = f"CUDA {toolkit.release} has a known fault: {fault.summary}"
+            yield Finding("warning", "compiler-fault", message, fix)
 
 
 def _driver(survey: Survey) -> Iterator[Finding]:
@@ -145,7 +163,7 @@ def _coverage(survey: Survey, lists: dict[str, ArchList]) -> Iterator[Finding]:
         return
     toolkit, driver = survey.toolkit, survey.driver
     for gpu in _gpus(survey):
-        result = load(lists[name].images, gpu)
+        result = load(lists[name].images, gpu, driver)
         gets = f"from {name}, {describe(gpu)} gets {result}"
         if result.image is None:
             yield Finding("problem", "list-misses-gpu", f"{gets}: {result.reason}", remedy(gpu))
@@ -175,12 +193,18 @@ def _torch(survey: Survey) -> Iterator[Finding]:
         message = f"{built} and the toolkit is {toolkit.release}: torch {outcome}"
         fix = f"use CUDA {release}, or a torch built with {toolkit.release}"
         yield Finding("problem" if fatal else "warning", "torch-toolkit", message, fix)
+    if wrapper := survey.wrapper:
+        message = (
+            f"{wrapper.path} is a wrapper or a link, so torch takes {wrapper.guessed_home} for the "
+            "toolkit, and extensions that it builds cannot find CUDA's headers and libraries"
+        )
+        yield Finding("warning", "nvcc-wrapper", message, f"set CUDA_HOME to {wrapper.real_home}")
     if driver and driver[0] < torch.cuda[0]:
         message = f"{built}, but the driver supports only CUDA {spell_version(driver)}"
         fix = f"update the driver, or install a torch built with CUDA {driver[0]}"
         yield Finding("problem", "torch-driver", message, fix)
     for gpu in _gpus(survey) if survey.torch_images else ():
-        result = load(survey.torch_images, gpu)
+        result = load(survey.torch_images, gpu, driver)
         fix = f"install a torch that is built for {dotted(gpu)}"
         has = f"torch is built for {torch_list(survey.torch_images)}"
         if result.image is None:

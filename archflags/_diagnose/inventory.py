@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -38,22 +38,26 @@ class Group:
         self.names = sorted(key.names, key=_name_order)
         self.leftover = key.leftover
         self.relink = sorted(key.relink)  # PTX that it takes from the file's relocatable units
-        self.images = [] if key.leftover else _images(self.names) + self.relink
+        self.images = [] if key.leftover else images_named(self.names) + self.relink
         self.units = 0
-        self.bytes = 0
+        self.image_bytes: Counter[str] = Counter()
         self.files: list[str] = []  # the first few
         self.file_count = 0
 
-    def add(self, file: str, units: Tally) -> None:
-        self.units += units.count
-        self.bytes += units.bytes
+    @property
+    def bytes(self) -> int:
+        return self.image_bytes.total()
+
+    def add(self, file: str, units: int, image_bytes: Counter[str]) -> None:
+        self.units += units
+        self.image_bytes.update(image_bytes)
         self.file_count += 1
         if len(self.files) < _FILES_KEPT:
             self.files.append(file)
 
 
 class Inventory:
-    """`groups` starts with the general code: the largest group that a driver could load."""
+    """`groups` starts with the largest group that a driver could load."""
 
     def __init__(self, units: Iterable[Unit]) -> None:
         self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
@@ -71,23 +75,27 @@ class Inventory:
         self.units = sum(group.units for group in self.groups)
 
     def _add_file(self, file: str, units: Iterable[Unit]) -> None:
-        found: defaultdict[_Key, Tally] = defaultdict(Tally)
+        found: Counter[_Key] = Counter()
+        sizes: defaultdict[_Key, Counter[str]] = defaultdict(Counter)
         for unit in units:
             key = _Key(frozenset(entry.name for entry in unit.entries), unit.leftover)
             if key not in found and key not in self._groups:
                 self._make_room(file, len(key.names))
-            found[key].add(1, sum(entry.size for entry in unit.entries))
+            found[key] += 1
+            image_bytes = sizes[key]
             for entry in unit.entries:
+                image_bytes[entry.name] += entry.size
                 self._tallies[entry.name].add(1, entry.size)
-        relink = _relinkable_ptx([_images(key.names) for key in found if key.leftover])
-        for key, tally in found.items():
-            # A device link yields only machine code; headers give no other sign of one.
-            if not key.leftover and all(name.startswith("sm_") for name in key.names):
-                key = key._replace(relink=relink)
+        inputs = [images_named(key.names) for key in found if key.leftover]
+        relinking = Relinking(inputs)
+        for key, count in found.items():
+            image_bytes = sizes[key]
+            if inputs and not key.leftover:
+                key = key._replace(relink=relinking.ptx_for(images_named(key.names)))
             if key not in self._groups:
                 self._make_room(file, len(key.relink))
                 self._groups[key] = Group(key)
-            self._groups[key].add(file, tally)
+            self._groups[key].add(file, count, image_bytes)
 
     def _make_room(self, file: str, images: int) -> None:
         self._grouped_images += images
@@ -98,7 +106,7 @@ class Inventory:
             )
 
 
-def _images(names: Iterable[str]) -> list[Image]:
+def images_named(names: Iterable[str]) -> list[Image]:
     """What the driver chooses from. LTO code needs a link first, and Tile IR has its own rules."""
     images = []
     for name in names:
@@ -107,14 +115,21 @@ def _images(names: Iterable[str]) -> list[Image]:
     return images
 
 
-def _relinkable_ptx(inputs: Collection[list[Image]]) -> frozenset[Image]:
+class Relinking:
     """Where linked code does not fit the GPU, the driver links again if every input has PTX."""
-    ptx = [{image for image in images if image.ptx} for images in inputs]
-    if not ptx:
-        return frozenset()
-    plain = [[image for image in images if not image.target.suffix] for images in ptx]
-    shared_floor = [max(map(min, plain))] if all(plain) else []
-    return frozenset(set.intersection(*ptx).union(shared_floor))
+
+    def __init__(self, inputs: Collection[Collection[Image]]) -> None:
+        self._machine_code = {image for images in inputs for image in images if not image.ptx}
+        ptx = [{image for image in images if image.ptx} for images in inputs] or [set()]
+        plain = [[image for image in images if not image.target.suffix] for images in ptx]
+        shared_floor = [max(map(min, plain))] if all(plain) else []
+        self._ptx = frozenset(set.intersection(*ptx).union(shared_floor))
+
+    def ptx_for(self, images: Collection[Image]) -> frozenset[Image]:
+        """A device link yields only machine code, for its inputs' GPUs: there is no other sign."""
+        is_theirs = not self._machine_code or not self._machine_code.isdisjoint(images)
+        is_linked = bool(images) and is_theirs and not any(image.ptx for image in images)
+        return self._ptx if is_linked else frozenset()
 
 
 def _name_order(name: str) -> tuple[int, bool, str, int]:

@@ -5,9 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from .._rules.facts import FEATURES
-from .._rules.gpus import best_target, certain_features, closeness, gpu_features, taken_image
+from .._rules.facts import FEATURES, FIRST_DRIVER_WITHOUT_TEGRA_CODE, ORIN, Version
+from .._rules.gpus import (
+    best_target,
+    certain_features,
+    closeness,
+    gpu_features,
+    last_toolkit,
+    taken_image,
+)
 from .._rules.target import Image, current_number, dotted
+from .._rules.toolkit import spell_version
 
 
 class Load(NamedTuple):
@@ -49,13 +57,19 @@ class Load(NamedTuple):
         return f"JIT from {self.image}" if self.image.ptx else f"native {self.image}"
 
 
-def load(images: Collection[Image], gpu: int) -> Load:
+def load(images: Collection[Image], gpu: int, release: Version | None = None) -> Load:
+    """`release` is that of the driver, or else of the CUDA in use, if one is known."""
     image = taken_image(images, gpu)
+    if gpu == ORIN and release and release >= FIRST_DRIVER_WITHOUT_TEGRA_CODE:
+        desktop = taken_image((each for each in images if not each.ptx), ORIN - 1)
+        image = image if image and not image.ptx else desktop or image
     return Load(gpu, image, "" if image else _why_not(images, gpu))
 
 
 def remedy(gpu: int) -> str:
-    return f"add {best_target(gpu)} to the arch list and rebuild"
+    last = last_toolkit(gpu)
+    toolkit = f" with CUDA {spell_version(last)} or earlier" if last else ""
+    return f"add {best_target(gpu)} to the arch list and rebuild{toolkit}"
 
 
 def in_order(features: Iterable[str]) -> list[str]:
@@ -71,7 +85,8 @@ def _why_not(images: Collection[Image], gpu: int) -> str:
     if suffix == "a":
         reason = f"{nearest} loads on {dotted(number)} alone"
     elif current_number(number) // 10 == current_number(gpu) // 10:
-        reason = f"Tegra and desktop GPUs do not share machine code such as {nearest}"
+        until = " before CUDA 13.2" if gpu == ORIN else ""
+        reason = f"Tegra and desktop GPUs do not share machine code such as {nearest}{until}"
     else:
         reason = f"{nearest} does not load outside {current_number(number) // 10}.x"
     return f"{reason}, and there is no plain PTX for {dotted(gpu)} or older"

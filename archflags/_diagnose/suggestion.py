@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from .._rules.errors import ArchError, NotServedError
-from .._rules.facts import FEATURES, GPUS, TOOLKITS
-from .._rules.gpus import best_target, describe, gpu_features
+from .._rules.facts import FEATURES, GPUS
+from .._rules.gpus import best_target, describe, gpu_features, last_toolkit
 from .._rules.target import Image, Target, current_number, dotted, torch_list
 from .._rules.toolkit import Toolkit, spell_version, toolkits_with
 from .loading import in_order
@@ -66,13 +66,12 @@ def _serves(target: Target, gpu: int, toolkit: Toolkit) -> bool:
 
 
 def _refusal(gpu: int, toolkit: Toolkit) -> ArchError:
-    versions = toolkits_with(best_target(gpu))
-    if not versions:
+    versions, last = toolkits_with(best_target(gpu)), last_toolkit(gpu)
+    if not versions and not last:
+        advice = ", or name a newer nvcc with --nvcc" if gpu > min(toolkit.targets).number else ""
         return ArchError(
-            f"{dotted(gpu)} is not a GPU that {toolkit} or archflags knows; check the capability, "
-            "or name a newer nvcc with --nvcc"
+            f"{dotted(gpu)} is not a GPU that {toolkit} or archflags knows; "
+            f"check the capability{advice}"
         )
-    needed = f"{spell_version(versions[0])} or later"
-    if versions[-1] != TOOLKITS[-1]:
-        needed = f"{spell_version(versions[-1])} or earlier"
+    needed = f"{spell_version(last or versions[0])} or {'earlier' if last else 'later'}"
     return NotServedError(f"{toolkit} has no target for {describe(gpu)}; use CUDA {needed}")

@@ -37,6 +37,7 @@ class Survey:
     driver_failure: str | None = None
     devices: tuple[_machine.Device, ...] = ()
     torch: _machine.Torch | None = None
+    wrapper: _machine.Wrapper | None = None
     torch_images: list[Image] = field(default_factory=list)  # of its general code
     variables: dict[str, str] = field(default_factory=dict)
     broken: list[tuple[str, str]] = field(default_factory=list)  # what went wrong, and its fix
@@ -61,6 +62,8 @@ def take_survey(toolkit: Toolkit | None = None) -> Survey:
         survey.other_toolkits = attempt(_other_toolkits, "repair or remove that nvcc") or []
     survey.devices = attempt(_machine.visible_devices, "check the GPU with nvidia-smi") or ()
     survey.torch = attempt(_machine.find_torch, "reinstall torch")
+    if survey.torch and survey.torch.cuda and not survey.broken:
+        survey.wrapper = attempt(_machine.misleading_wrapper, "repair or remove that nvcc")
     if survey.torch and (library := survey.torch.library):
         inventory = attempt(lambda: Inventory(read_units(library)), "reinstall torch")
         if inventory and inventory.loadable:

@@ -9,6 +9,7 @@ from ._driver import (
     driver_failure,
     driver_version,
     visible_devices,
+    visible_driver,
     visible_gpus,
 )
 from ._environment import LIST_VARIABLES, parse_variable, variable
@@ -22,30 +23,37 @@ from ._nvcc import (
     read_toolkit,
     toolkit_bin,
 )
+from ._packages import cuda_runtimes, installed_distributions, processor
 from ._resources import cpu_count, free_memory
-from ._torch import Torch, find_torch, torch_nvcc
+from ._torch import Torch, Wrapper, find_torch, misleading_wrapper, torch_nvcc
 
 __all__ = [
     "LIST_VARIABLES",
     "Device",
     "Nvcc",
     "Torch",
+    "Wrapper",
     "assumed_devices",
     "cpu_count",
+    "cuda_runtimes",
     "default_toolkit",
     "driver_failure",
     "driver_version",
     "find_nvcc",
     "find_torch",
     "free_memory",
+    "installed_distributions",
+    "misleading_wrapper",
     "nvcc_in",
     "nvvm_version",
     "other_nvccs",
     "parse_variable",
+    "processor",
     "read_toolkit",
     "toolkit_bin",
     "torch_nvcc",
     "variable",
     "visible_devices",
+    "visible_driver",
     "visible_gpus",
 ]

@@ -88,5 +88,10 @@ def _driver_devices() -> tuple[Device, ...]:
     return tuple(devices)
 
 
+def visible_driver() -> Version | None:
+    """The driver of the visible GPUs, which is unknown if they are only assumed."""
+    return driver_version() if assumed_devices.get() is None else None
+
+
 def visible_gpus() -> tuple[int, ...]:
     return tuple(device.number for device in visible_devices())

@@ -9,13 +9,34 @@ from typing import NamedTuple
 
 from .._rules.errors import ArchError
 from .._rules.facts import Version
-from ._nvcc import nvcc_in
+from ._environment import variable
+from ._nvcc import nvcc_in, toolkit_bin
+from ._programs import which
 
 
 class Torch(NamedTuple):
     version: str
     cuda: Version | None  # None in a build for CPUs or for other vendors' GPUs
     library: str | None  # the file that holds its kernels
+
+
+class Wrapper(NamedTuple):
+    path: str
+    guessed_home: str
+    real_home: str
+
+
+def misleading_wrapper() -> Wrapper | None:
+    """With no CUDA_HOME, torch takes the folder above the nvcc on PATH for the toolkit."""
+    nvcc = which("nvcc")
+    if not nvcc or variable("CUDA_HOME") or variable("CUDA_PATH"):
+        return None
+    guessed, real = os.path.dirname(os.path.dirname(nvcc)), os.path.dirname(toolkit_bin(nvcc))
+    # Debian's wrapper is in /usr/bin, and its toolkit really is spread over /usr.
+    has_headers = os.path.isfile(os.path.join(guessed, "include", "cuda_runtime.h"))
+    if has_headers or os.path.realpath(guessed) == os.path.realpath(real):
+        return None
+    return Wrapper(nvcc, guessed, real)
 
 
 def torch_nvcc() -> str | None:

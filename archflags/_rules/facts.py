@@ -87,6 +87,23 @@ FIRST_TOOLKIT_ON_PYPI: Version = (13, 0)
 FIRST_TOOLKIT_WITH_FAMILIES: Version = (12, 9)
 FIRST_GPU_WITH_A = 90
 FIRST_GPU_WITH_F = 100
+# Drivers go by the newest CUDA release that they support. This is the first branch that does.
+DRIVERS: dict[Version, int] = {
+    (11, 0): 450, (11, 1): 455, (11, 2): 460, (11, 3): 465, (11, 4): 470, (11, 5): 495,
+    (11, 6): 510, (11, 7): 515, (11, 8): 520, (12, 0): 525, (12, 1): 530, (12, 2): 535,
+    (12, 3): 545, (12, 4): 550, (12, 5): 555, (12, 6): 560, (12, 7): 565, (12, 8): 570,
+    (12, 9): 575, (13, 0): 580, (13, 1): 590, (13, 2): 595, (13, 3): 610, (13, 4): 615,
+}  # fmt: skip
+# The first release that knows each version of PTX. CUDA 12.6 brought none.
+PTX_RELEASES: dict[Version, Version] = {
+    **{(7, minor): (11, minor) for minor in range(9)},
+    **{(8, minor): (12, minor + (minor > 5)) for minor in range(9)},
+    **{(9, minor): (13, minor) for minor in range(10)},
+}
+FIRST_DRIVER_WITH_ZSTD: Version = (12, 4)
+# From then on an Orin loads sm_80 and sm_86. Only diagnostics use this: flags do not rely on it.
+ORIN = 87
+FIRST_DRIVER_WITHOUT_TEGRA_CODE: Version = (13, 2)
 # What a block may use on any GPU, without opting in.
 BASELINE_SHARED_KIB = 48
 
@@ -101,9 +118,10 @@ class Gpu(NamedTuple):
     since: Version = TOOLKITS[0]
     until: Version = TOOLKITS[-1]
     tegra: bool = False  # Tegra and desktop parts share no machine code
+    with_grace: bool = False  # it is sold only on one chip with an Arm processor
     renamed: int | None = None  # the number that later toolkits give the same GPU
-    # Comma-separated, best known first, from developer.nvidia.com/cuda-gpus and /cuda-legacy-gpus.
-    # A variant (Ti, Laptop, SXM) needs no name of its own.
+    # Comma-separated, best known first, as NVIDIA's tables and its driver spell them. A variant
+    # (Ti, Laptop, SXM) needs no name of its own. A name that two chips share stands in both rows.
     products: str = ""
 
 
@@ -115,32 +133,51 @@ _SM12X = ("fp4_cvt", "nvfp4_mma_sync")
 _STOCHASTIC = ("fp4_cvt_stochastic",)
 
 GPUS = {
-    50: Gpu(48, until=(12, 9), products="GTX 750, Quadro K2200, Quadro K1200, Quadro K620"),
+    50: Gpu(48, until=(12, 9),
+            products="GTX 750, Quadro K2200, Quadro K1200, Quadro K620, GTX 745, GTX 850M, "
+                     "GTX 860M, GTX 950M, GTX 960M, 840M, 930M, 940M, 920MX, 930MX, 940MX, "
+                     "MX110, MX130, Tesla M10, Quadro M1000M, Quadro M2000M, Quadro M1200, "
+                     "Quadro M620"),
     52: Gpu(48, until=(12, 9),
             products="Tesla M60, Tesla M40, GTX 980, GTX 970, GTX 960, GTX 950, GTX TITAN X, "
-                     "Quadro M6000"),
-    53: Gpu(48, until=(12, 9), tegra=True, products="Jetson Nano"),
+                     "Quadro M6000, GTX 965M, GTX 970M, GTX 980M, Tesla M4, Tesla M6, "
+                     "Quadro M5000, Quadro M4000, Quadro M2000, Quadro M2200"),
+    53: Gpu(48, until=(12, 9), tegra=True,
+            products="Jetson Nano, Jetson TX1, Tegra X1"),
     60: Gpu(48, until=(12, 9), products="Tesla P100, Quadro GP100"),
     61: Gpu(48, until=(12, 9),
             products="Tesla P40, Tesla P4, GTX 1080, GTX 1070, GTX 1060, GTX 1050, TITAN Xp, "
                      "TITAN X, Quadro P6000, Quadro P5000, Quadro P4000, Quadro P2000, "
-                     "Quadro P1000"),
-    62: Gpu(48, until=(12, 9), tegra=True, products="Jetson TX2"),
-    70: Gpu(96, until=(12, 9), products="V100, TITAN V, Quadro GV100"),
+                     "Quadro P1000, GT 1030, GT 1010, MX150, MX230, MX250, MX330, MX350, "
+                     "Tesla P6, P102-100, P104-100, P106-100, Quadro P5200, Quadro P4200, "
+                     "Quadro P3200, Quadro P3000, Quadro P2200, Quadro P620, Quadro P600, "
+                     "Quadro P520, Quadro P500, Quadro P400"),
+    62: Gpu(48, until=(12, 9), tegra=True,
+            products="Jetson TX2, Tegra X2"),
+    70: Gpu(96, until=(12, 9),
+            products="V100, TITAN V, Quadro GV100, Tesla PG500-216, Tesla PG503-216"),
     72: Gpu(96, until=(12, 9), tegra=True, products="Jetson AGX Xavier, Jetson Xavier NX"),
     75: Gpu(64,
             products="T4, RTX 2080, RTX 2070, RTX 2060, GTX 1650, TITAN RTX, Quadro RTX 8000, "
-                     "Quadro RTX 6000, Quadro RTX 5000, Quadro RTX 4000, T1000, T600, T400"),
-    80: Gpu(163, _AMPERE, products="A100, A30"),
+                     "Quadro RTX 6000, Quadro RTX 5000, Quadro RTX 4000, T1000, T600, T400, "
+                     "GTX 1660, GTX 1630, MX450, MX550, Quadro RTX 3000, Quadro T2000, "
+                     "Quadro T1000, T1200, T550, T500, CMP 30HX, CMP 40HX, CMP 50HX"),
+    80: Gpu(163, _AMPERE,
+            products="A100, A30, A800, AX800, PG509-210, PG506-232"),
     86: Gpu(99, _AMPERE,
             products="A10, RTX 3090, RTX 3080, RTX 3070, RTX 3060, RTX 3050, A40, A16, A2, "
-                     "RTX A6000, RTX A5000, RTX A4000, RTX A3000, RTX A2000"),
+                     "RTX A6000, RTX A5000, RTX A4000, RTX A3000, RTX A2000, A10M, RTX 2050, "
+                     "MX570, MX570 A, RTX A5500, RTX A4500, RTX A4000H, RTX A1000, RTX A500, "
+                     "RTX A400, CMP 70HX, CMP 90HX"),
     87: Gpu(163, _AMPERE, tegra=True, products="Jetson AGX Orin, Jetson Orin NX, Jetson Orin Nano"),
     88: Gpu(99, _AMPERE, since=(13, 0)),
     89: Gpu(99, _ADA,
             products="L40S, RTX 4090, RTX 4080, RTX 4070, RTX 4060, RTX 4050, L40, L4, "
-                     "RTX 6000 Ada, RTX 5000 Ada, RTX 4500 Ada, RTX 4000 Ada, RTX 2000 Ada"),
-    90: Gpu(227, _HOPPER, specific=("wgmma",), products="H100, H200, GH200"),
+                     "RTX 6000 Ada, RTX 5000 Ada, RTX 4500 Ada, RTX 4000 Ada, RTX 2000 Ada, L20, "
+                     "L2, RTX 3050 A, RTX 5880 Ada, RTX 3500 Ada, RTX 3000 Ada, RTX 2000E Ada, "
+                     "RTX 1000 Ada, RTX 500 Ada"),
+    90: Gpu(227, _HOPPER, specific=("wgmma",),
+            products="H100, H200, GH200, H800, H20"),
     100: Gpu(227, _HOPPER, _SM10X, _STOCHASTIC, since=(12, 8), products="B200, GB200"),
     101: Gpu(227, _HOPPER, _SM10X, since=(12, 8), until=(12, 9), tegra=True, renamed=110),
     103: Gpu(227, _HOPPER, _SM10X, _STOCHASTIC, since=(12, 9), products="B300, GB300"),
@@ -149,9 +186,51 @@ GPUS = {
              products="Jetson AGX Thor, Jetson T5000, Jetson T4000"),
     120: Gpu(99, _HOPPER, _SM12X, since=(12, 8),
              products="RTX 5090, RTX PRO 6000, RTX 5080, RTX 5070, RTX 5060, RTX 5050, "
-                      "RTX PRO 5000, RTX PRO 4500, RTX PRO 4000, RTX PRO 2000"),
-    121: Gpu(99, _HOPPER, _SM12X, since=(12, 9), products="DGX Spark, GB10, GB10 (DGX Spark)"),
+                      "RTX PRO 5000, RTX PRO 4500, RTX PRO 4000, RTX PRO 2000, RTX 6000D, "
+                      "RTX PRO 3000, RTX PRO 1000, RTX PRO 500"),
+    121: Gpu(99, _HOPPER, _SM12X, since=(12, 9), with_grace=True,
+             products="DGX Spark, GB10, GB10 (DGX Spark)"),
 }  # fmt: skip
+
+# GPUs that no recorded toolkit compiles for: the last release that did, and their products.
+RETIRED_GPUS: dict[int, tuple[Version, str]] = {
+    20: ((8, 0),
+         "Tesla C2050, Tesla C2070, Tesla C2075, Tesla M2090, GTX 470, GTX 480, GTX 570, "
+         "GTX 580, GTX 590, Quadro 4000, Quadro 5000, Quadro 6000"),
+    21: ((8, 0),
+         "GTX 460, GTX 550, GTX 560, GT 610, GT 730, Quadro 2000"),
+    30: ((10, 2),
+         "Tesla K10, GTX 680, GTX 650, GTX 660, GTX 670, GTX 690, GTX 760, GTX 770, GTX 860M, "
+         "GT 650M, GT 740, GT 750M, GRID K520, Quadro K420, Quadro K600, Quadro K2000, "
+         "Quadro K4000, Quadro K4200, Quadro K5000"),
+    32: ((10, 2),
+         "Jetson TK1"),
+    35: ((11, 8),
+         "Tesla K40, GTX TITAN, GTX TITAN Black, GTX TITAN Z, GTX 780, GT 710, GT 730, 920M, "
+         "Tesla K40m, Tesla K40c, Tesla K20, Tesla K20m, Tesla K20c, Tesla K20X, Tesla K20Xm, "
+         "Quadro K5200, Quadro K6000"),
+    37: ((11, 8),
+         "Tesla K80"),
+}  # fmt: skip
+
+
+class CompilerFault(NamedTuple):
+    """From NVIDIA's release notes. The last release may have a patch that mends it."""
+
+    summary: str
+    first: Version
+    last: Version
+    gpus: tuple[int, ...] = ()  # none: any
+
+
+COMPILER_FAULTS = (
+    CompilerFault("before 13.3, a wgmma's input registers can be overwritten while it is in "
+                  "flight, after a wait_group of 1 or more", (12, 0), (13, 2), (90,)),
+    CompilerFault("from 12.8 to 13.2.1, threads can fail to reconverge under two or more nested "
+                  "levels of divergence", (12, 8), (13, 2)),
+    CompilerFault("from 13.0 until 13.1.1, a CuTe GEMM can silently give wrong results on the "
+                  "GB202 chip, as in the RTX 5090", (13, 0), (13, 1), (120,)),
+)  # fmt: skip
 
 # The names of torch.utils.cpp_extension, with its expansions, and our own default.
 NAMED_LISTS = {

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import re
 from collections.abc import Iterable, Sequence
 
 from .errors import ArchError
-from .facts import FIRST_GPU_WITH_A, GPUS
+from .facts import FIRST_GPU_WITH_A, GPUS, RETIRED_GPUS, TOOLKITS, Version
 from .parse import closest, parse, split_words
 from .target import SUFFIXES, Image, Target, current_number, dotted
 
@@ -18,17 +17,29 @@ GpuLike = str | int | float | Sequence[int]
 _MAX_NAME_LENGTH = 200
 _MAX_NAME_WORDS = 10
 _MAX_NUMBER = 299  # beyond it, "980" is a product and not capability 98.0
-_BRANDS = {"nvidia", "geforce", "tesla", "dgx", "hgx"}
+_TOKEN = r"[^\W\d_]+|[\d.]+"
+_BRANDS = {"nvidia", "geforce", "tesla", "dgx", "hgx", "grid"}
 # What may follow a product's name without changing its capability: "H100 80GB HBM3", "A10G".
 _VARIANT = re.compile(
     r"(?: (?:ti|super|laptop|gpu|max q|with|design|generation|server|workstation|edition|pcie"
-    r"|[dgse]|(?:sxm|hbm)(?: \d)?|nvl(?: 36| 72)?|\d+ gb))*"
+    r"|mobile|pascal|embedded|oem|active|lc|ac|dgxs|fhhl|ls|nvgpu|developer|kit|[dgse]|d v 2|3 e"
+    r"|(?:sxm|hbm)(?: \d)?|nvl(?: \d+)?|\d+ gb?|pg \d+ \d+"
+    r"|mig \d g [\d.]+ gb|\d+ [abcq]))*"  # a slice of a GPU, by MIG or as a virtual GPU
 )
 
 
 def products(gpu: int) -> list[str]:
     facts = GPUS.get(current_number(gpu))
-    return facts.products.split(", ") if facts and facts.products else []
+    names = facts.products if facts else RETIRED_GPUS[gpu][1] if gpu in RETIRED_GPUS else ""
+    return names.split(", ") if names else []
+
+
+def last_toolkit(gpu: int) -> Version | None:
+    """The last CUDA release that compiles for a GPU, if later ones do not."""
+    if gpu in RETIRED_GPUS:
+        return RETIRED_GPUS[gpu][0]
+    facts = GPUS.get(current_number(gpu))
+    return facts.until if facts and facts.until < TOOLKITS[-1] else None
 
 
 def describe(gpu: int) -> str:
@@ -51,10 +62,13 @@ def closeness(image: Image) -> tuple[int, int]:
     return current_number(image.target.number), SUFFIXES.index(image.target.suffix)
 
 
-def taken_image(images: Iterable[Image], gpu: int) -> Image | None:
+def preference(image: Image) -> tuple[int, ...]:
     """The driver documents no order. We take machine code, then the nearest GPU, then `a`."""
-    loadable = [image for image in images if image.runs_on(gpu)]
-    return max(loadable, key=lambda image: (not image.ptx, *closeness(image)), default=None)
+    return not image.ptx, *closeness(image)
+
+
+def taken_image(images: Iterable[Image], gpu: int) -> Image | None:
+    return max((image for image in images if image.runs_on(gpu)), key=preference, default=None)
 
 
 def certain_features(images: Iterable[Image]) -> frozenset[str]:
@@ -114,7 +128,10 @@ def _unknown(text: str) -> ArchError:
     if re.fullmatch(r"\s*[1-9]\d?\s*", text):
         advice = f"write a capability with its minor number, such as {text.strip()}.0"
     else:
-        guess = closest(text, [name for gpu in GPUS for name in products(gpu)])
+        names = [name for _, name, _ in _catalogue()]
+        shape = re.sub(r"\d", "0", text.strip().lower())  # most slips are in a digit
+        alike = [name for name in names if re.sub(r"\d", "0", name.lower()) == shape]
+        guess = closest(text, alike) or closest(text, names)
         advice = f"did you mean {guess}? If not, " if guess else ""
         advice += (
             "give a product or its compute capability, such as 12.1 "
@@ -124,11 +141,10 @@ def _unknown(text: str) -> ArchError:
 
 
 def _tokens(text: str) -> list[str]:
-    words = " ".join(word for word, _ in split_words(text)).lower()
-    tokens = re.findall(r"[^\W\d_]+|[\d.]+", words)
+    tokens = _split(" ".join(word for word, _ in split_words(text)))
     # "RTX 4000 SFF Ada" and "RTX PRO 6000 Blackwell" have a word that adds nothing.
     idle = ("sff", "blackwell") if "pro" in tokens else ("sff",)
-    return [t for t in itertools.dropwhile(_BRANDS.__contains__, tokens) if t not in idle]
+    return [token for token in tokens if token not in idle]
 
 
 def _is_fragment(name: str) -> bool:
@@ -138,8 +154,22 @@ def _is_fragment(name: str) -> bool:
 
 
 @functools.cache
-def _catalogue() -> list[tuple[list[str], str, int]]:
-    return [(_tokens(name), name, gpu) for gpu in known_gpus() for name in products(gpu)]
+def _catalogue() -> list[tuple[list[list[str]], str, int]]:
+    """For each product, the tokens of each word of its name, its name, and its GPU."""
+    named = [(name, gpu) for gpu in (*RETIRED_GPUS, *known_gpus()) for name in products(gpu)]
+    return [([*filter(None, map(_split, name.split()))], name, gpu) for name, gpu in named]
+
+
+def _split(word: str) -> list[str]:
+    return [token for token in re.findall(_TOKEN, word.lower()) if token not in _BRANDS]
+
+
+def _is_part(typed: list[str], words: list[list[str]]) -> bool:
+    """Whether `typed` is made of whole words: "RTX 3000" is no part of "RTX A3000"."""
+    for word in words:
+        if typed[: len(word)] == word:
+            typed = typed[len(word) :]
+    return not typed
 
 
 def _candidates(text: str) -> dict[int, str]:
@@ -154,20 +184,17 @@ def _candidates(text: str) -> dict[int, str]:
             numbers = [image.target.number for image in entries[0].images]
             if max(numbers) <= _MAX_NUMBER:
                 return {gpu: (products(gpu) or ["capability"])[0] for gpu in numbers}
-    for tokens, name, gpu in _catalogue():
-        rest = "".join(f" {token}" for token in typed[len(tokens) :])
-        if typed[: len(tokens)] == tokens and _VARIANT.fullmatch(rest):
-            return {gpu: name}
-    # Part of a name, with or without a variant: "5090", "Spark", "4070 Ti".
-    for length in range(len(typed), 0, -1):
-        part = typed[:length]
-        rest = "".join(f" {token}" for token in typed[length:])
-        if len("".join(part)) >= 3 and _VARIANT.fullmatch(rest):
+    # A whole name, or else part of one ("5090", "Spark"), with or without a variant ("4070 Ti").
+    lengths = range(len(typed), 0, -1)
+    stems = [typed[:n] for n in lengths if _VARIANT.fullmatch("".join(f" {t}" for t in typed[n:]))]
+    for is_whole in (True, False):
+        for stem in stems:
             matches = {
                 gpu: name
-                for tokens, name, gpu in _catalogue()
-                if [token for token in tokens if token in part] == part
+                for words, name, gpu in reversed(_catalogue())
+                if _is_part(stem, words)
+                and (len(stem) == sum(map(len, words)) if is_whole else len("".join(stem)) >= 3)
             }
             if matches:
-                return matches
+                return dict(sorted(matches.items()))
     return {}

@@ -10,9 +10,12 @@ SUFFIX_FLAGS = {"": 0, "a": 1 << 20, "f": 1 << 21}
 
 
 def entry(name, size=8):
-    kind, arch, suffix = re.fullmatch(r"([a-z]+)_(\d+)([af]?)", name).groups()
-    fields = KINDS[kind], 0x101, 64, size, int(arch), SUFFIX_FLAGS[suffix]
-    return struct.pack("<HHIQ12xI8xQ16x", *fields) + b"\xee" * size
+    """After the image's name may come "@8.7", the version of its PTX, and "+zstd"."""
+    pattern = r"([a-z]+)_(\d+)([af]?)(?:@(\d)\.(\d))?(\+zstd)?"
+    kind, arch, suffix, major, minor, zstd = re.fullmatch(pattern, name).groups(0)
+    flags = SUFFIX_FLAGS[suffix] | (0x8000 if zstd else 0)
+    fields = KINDS[kind], 0x101, 64, size, int(minor), int(major), int(arch), flags
+    return struct.pack("<HHIQ8xHHI8xQ16x", *fields) + b"\xee" * size
 
 
 def container(body):
@@ -40,6 +43,20 @@ def elf(data, relocatable=b"", copies=1, size=None):
 
 def library(*units, size=8):
     return elf(fatbin(*units, size=size))
+
+
+def linked(*units, machine="x86_64", cudart=13):
+    """A library for a host, whose dynamic section asks for a libcudart."""
+    data = bytearray(library(*units))
+    names_at, size = len(data), len(data) + 32
+    data += f"\0libcudart.so.{cudart}".encode().ljust(32, b"\0") + struct.pack("<QQ", 1, 1)
+    table = len(data)
+    data += data[64 : 64 + 4 * 64] + struct.pack("<II16xQQ24x", 0, 3, names_at, 32)
+    data += struct.pack("<II16xQQI20x", 0, 6, size, 16, 4)
+    struct.pack_into("<H", data, 18, {"x86_64": 62, "aarch64": 183}[machine])
+    struct.pack_into("<Q", data, 40, table)
+    struct.pack_into("<H", data, 60, 6)
+    return bytes(data)
 
 
 def ar(members):

@@ -1,6 +1,7 @@
 """Outside truth: what NVIDIA's own tools build and list."""
 
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,16 @@ from tests.tools import need_tool, run
 
 DATA = Path(__file__).parent / "data"
 KERNEL = 'extern "C" __global__ void probe(int* out) { *out = 1; }\n'
+LINUX = [f"manylinux{tag}_x86_64" for tag in ("2014", "_2_24", "_2_27", "_2_28")]
 _PREFIXES = {"elf": "sm", "ptx": "compute", "nvvm": "lto", "tile ir": "tile"}
+
+
+def download(requirement, platforms, folder):
+    options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", f"--dest={folder}"]
+    options += [f"--platform={platform}" for platform in platforms]
+    run(sys.executable, "-m", "pip", "download", *options, requirement)
+    (wheel,) = folder.glob("*.whl")
+    return wheel
 
 
 def gencode(images):

@@ -107,7 +107,7 @@ def test_mutated_files_are_read_or_refused():
     for seed in seeds():
         for _ in range(300):
             mutant = io.BytesIO(seed)
-            mutant.seek(generator.randrange(min(len(seed), 600)))
+            mutant.seek(generator.randrange(min(len(seed), generator.choice([600, 6000]))))
             mutant.write(generator.choice([b"\0" * 4, b"\xff" * 8, generator.randbytes(1)]))
             outcomes.add(read_or_refuse(mutant.getvalue()))
     assert outcomes == {True, False}

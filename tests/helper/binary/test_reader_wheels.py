@@ -8,11 +8,17 @@ from collections import Counter, defaultdict
 import pytest
 
 from archflags._binary import read_units
-from tests.helper.binary.oracle import KERNEL, cuobjdump_images, gencode, our_images
+from tests.helper.binary.oracle import (
+    KERNEL,
+    LINUX,
+    cuobjdump_images,
+    download,
+    gencode,
+    our_images,
+)
 from tests.tools import run
 
 pytestmark = pytest.mark.slow
-LINUX = ["manylinux2014_x86_64", "manylinux_2_24_x86_64", "manylinux_2_28_x86_64"]
 # cuobjdump 13.5 stops in this file with "Invalid ELF", so this is the listing of cuobjdump 12.9.
 RECORDED = {
     "bitsandbytes/libbitsandbytes_cuda121.so": sorted(
@@ -21,14 +27,6 @@ RECORDED = {
         ).elements()
     )
 }
-
-
-def download(requirement, platforms, folder):
-    options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", f"--dest={folder}"]
-    options += [f"--platform={platform}" for platform in platforms]
-    run(sys.executable, "-m", "pip", "download", *options, requirement)
-    (wheel,) = folder.glob("*.whl")
-    return wheel
 
 
 def images_by_member(wheel):

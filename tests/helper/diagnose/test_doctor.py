@@ -1,15 +1,18 @@
 import json
+import os
 import sys
+from pathlib import Path
 
 import pytest
 
 from archflags import assume_gpu
 from archflags._diagnose.checkup import findings
 from archflags._diagnose.survey import Survey
-from archflags._machine import Device, Torch
+from archflags._machine import Device, Torch, toolkit_bin
 from archflags._rules.target import Image
 from archflags._rules.toolkit import recorded_toolkit
 from tests.helper.binary.binaries import library
+from tests.helper.builds import script, write
 from tests.tools import ROOT, need_tool, run
 
 LIST = "TORCH_CUDA_ARCH_LIST"
@@ -38,6 +41,10 @@ CASES = [
     (machine("12.9", gpu=110), ""),
     (machine("12.8", gpu=121), "problem toolkit-too-old 12.9"),
     (machine(gpu=70), "problem toolkit-too-new 12.9"),
+    (machine(gpu=37), "problem toolkit-too-new 11.8"),
+    (machine("13.2", (13, 2), 87, **{LIST: "8.0"}), ""),
+    (machine("12.6", (12, 6), 87, **{LIST: "8.0"}), "problem list-misses-gpu 8.7"),
+    (machine("12.6", gpu=61, **{LIST: "8.0"}), "problem list-misses-gpu 12.9"),
     (machine(nvvm=(13, 5)), "problem nvvm-mismatch ==13.0.*"),
     (machine(driver=(12, 8)), "problem driver-too-old 12.8"),
     (machine("13.2"), "warning ptx-too-new 13.0"),
@@ -63,9 +70,46 @@ CASES = [
 def test_findings(survey, expected):
     """Each expected finding is its level, its check and a word of its fix."""
     wanted = [text.split() for text in expected.split(", ") if text]
-    found = findings(survey)
+    found = [finding for finding in findings(survey) if finding.check != "compiler-fault"]
     assert [[finding.level, finding.check] for finding in found] == [w[:2] for w in wanted]
     assert all(w[2] in finding.fix for w, finding in zip(wanted, found, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("cuda", "gpu", "expected"),
+    [
+        ("13.0", 90, {"wgmma": "13.3 or later", "reconverge": "13.3 or later"}),
+        ("13.0", 120, {"reconverge": "13.3 or later", "CuTe": "13.2 or later"}),
+        ("12.6", 90, {"wgmma": "13.3 or later"}),
+        ("12.8", 70, {"reconverge": "CUDA 12.6"}),  # no later release compiles for it
+        ("12.6", 80, {}),
+        ("13.3", 90, {}),
+        ("13.0", None, {}),
+    ],
+)
+def test_known_compiler_faults(cuda, gpu, expected):
+    found = [each for each in findings(machine(cuda, gpu=gpu)) if each.check == "compiler-fault"]
+    for finding, (word, fix) in zip(found, expected.items(), strict=True):
+        assert (finding.level, word in finding.message) == ("warning", True)
+        assert finding.fix.endswith(fix)
+
+
+@pytest.mark.parametrize("kind", ["script", "ccache"])
+def test_a_wrapper_that_misleads_torch(cli, nvcc, tmp_path, monkeypatch, kind):
+    home = Path(toolkit_bin(nvcc)).parent
+    write(tmp_path, {"torch/__init__.py": "", "torch/version.py": "cuda = '13.0'", "bin/x": ""})
+    if kind == "script":
+        script(tmp_path / "bin/nvcc", f'exec {nvcc} "$@"')
+    else:
+        (tmp_path / "bin/nvcc").symlink_to(need_tool("ccache"))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    for name in ("CUDA_HOME", "CUDA_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    assert f"fix: set CUDA_HOME to {home}\n" in cli("doctor", "--cuda=13.0").out
+    monkeypatch.setenv("CUDA_HOME", str(home))
+    assert "nvcc-wrapper" not in checks(cli("doctor", "--cuda=13.0", "--json").json)
 
 
 def checks(report):

@@ -153,7 +153,7 @@ def test_a_wheel_names_its_files_harmlessly(cli, tmp_path):
     (tmp_path / "a b$.whl").write_bytes(wheel(members))
     result = cli("inspect", tmp_path / "a b$.whl", "--gpu", "9.0")
     assert r"a\x1b[2J.so and 1 more" in result.out
-    assert "other groups do load" in result.err
+    assert "\x1b" not in result.out + result.err
 
 
 def test_no_gpu_code(cli, lib):

@@ -1,10 +1,12 @@
 import itertools
+from unittest.mock import ANY
 
 import pytest
 
 from archflags import ArchError, assume_gpu
 from archflags._diagnose.suggestion import shortest_list
-from archflags._rules.gpus import known_gpus, products, read_gpu
+from archflags._rules.facts import RETIRED_GPUS
+from archflags._rules.gpus import known_gpus, products, read_gpu, read_gpus
 from archflags._rules.target import Image
 from archflags._rules.toolkit import recorded_toolkit
 
@@ -41,18 +43,56 @@ def test_product_names(cli, gpu):
     assert {entry["gpu"] for entry in unquoted} == {f"{gpu // 10}.{gpu % 10}"}
 
 
+# As nvidia-smi and deviceQuery print them.
+REPORTED = {
+    120: "NVIDIA GeForce RTX 5090 D v2; NVIDIA RTX 6000D; "
+    "NVIDIA RTX PRO 500 Blackwell Generation Laptop GPU",
+    110: "NVIDIA Thor",
+    103: "NVIDIA B300 SXM6 AC",
+    90: "NVIDIA H20; NVIDIA H20-3e; NVIDIA H800 PCIe; NVIDIA GH200 144G HBM3e; "
+    "NVIDIA H100 80GB HBM3 MIG 1g.10gb",
+    89: "NVIDIA L20; NVIDIA L2; NVIDIA L40S-48Q; NVIDIA GeForce RTX 3050 A Laptop GPU; "
+    "NVIDIA RTX 3000 Ada Generation Laptop GPU",
+    87: "Orin (nvgpu); NVIDIA Jetson Orin Nano Developer Kit",
+    86: "NVIDIA RTX A1000 6GB Laptop GPU; NVIDIA GeForce RTX 2050; NVIDIA A10-24Q",
+    80: "NVIDIA A800-SXM4-80GB; NVIDIA A100-PG509-200; GRID A100D-80C",
+    75: "Quadro RTX 3000 with Max-Q Design; NVIDIA GeForce GTX 1660 SUPER; Quadro T2000",
+    72: "Xavier",
+    70: "Tesla V100-DGXS-32GB; Tesla V100S-PCIE-32GB",
+    62: "NVIDIA Tegra X2",
+    61: "TITAN X (Pascal); GeForce MX150",
+    53: "NVIDIA Tegra X1",
+    50: "GeForce GTX 960M; GeForce 940MX",
+    37: "Tesla K80",
+    35: "GeForce GTX TITAN; GeForce GTX TITAN Black; Tesla K40m",
+    20: "Quadro 4000",
+}
+
+
+@pytest.mark.parametrize("gpu", REPORTED)
+def test_names_that_drivers_print(gpu):
+    names = REPORTED[gpu].split("; ")
+    assert read_gpus(names) == [(ANY, gpu)] * len(names)
+    assert {name: read_gpu(name) for name in names} == dict.fromkeys(names, gpu)
+
+
 def test_every_product_reads_back():
-    assert all(read_gpu(name) == gpu for gpu in known_gpus() for name in products(gpu))
+    shared = {"GT 730", "GTX 860M"}  # each was sold with two different chips
+    for gpu in (*RETIRED_GPUS, *known_gpus()):
+        names = set(products(gpu)) - shared
+        assert {name: read_gpu(name) for name in names} == dict.fromkeys(names, gpu)
 
 
-@pytest.mark.parametrize("name", ["RTX 6000", "RTX 4500", "Blackwell", "Nano", "Jetson"])
+@pytest.mark.parametrize(
+    "name", ["RTX 6000", "RTX 4500", "RTX 3000", "TITAN", "GT 730", "Blackwell", "Nano", "Jetson"]
+)
 def test_an_ambiguous_name_is_not_guessed(name):
     with pytest.raises(ArchError, match="could be several GPUs"):
         read_gpu(name)
 
 
 @pytest.mark.parametrize(
-    "name", ["H100 B200", "RTX 9090", "H20", "", "NVIDIA", "A1000", "x" * 9999]
+    "name", ["H100 B200", "RTX 9090", "H30", "", "NVIDIA", "RTX 5500", "Quadro 3500", "x" * 9999]
 )
 def test_an_unknown_name_is_not_guessed(name):
     with pytest.raises(ArchError, match="is not a GPU that archflags knows"):
@@ -111,6 +151,9 @@ def test_the_visible_gpus_by_default(cli):
     [
         (["DGX Spark"], "12.8", 1, "use CUDA 12.9 or later"),
         (["V100"], "13.0", 1, "use CUDA 12.9 or earlier"),
+        (["Tesla K80"], "12.6", 1, "use CUDA 11.8 or earlier"),
+        (["GTX 680"], "13.0", 1, "use CUDA 10.2 or earlier"),
+        (["4.0"], "13.0", 2, "check the capability\n"),
         (["13.0"], "13.0", 2, "13.0 is not a GPU"),
         (["H100", "RTX 5009"], "13.0", 2, "did you mean RTX 50"),
         (["H100", "Blackwell"], "13.0", 2, "could be several"),
