@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -141,10 +142,10 @@ def _unknown(text: str) -> ArchError:
 
 
 def _tokens(text: str) -> list[str]:
-    tokens = _split(" ".join(word for word, _ in split_words(text)))
+    tokens = re.findall(_TOKEN, " ".join(word for word, _ in split_words(text)).lower())
     # "RTX 4000 SFF Ada" and "RTX PRO 6000 Blackwell" have a word that adds nothing.
     idle = ("sff", "blackwell") if "pro" in tokens else ("sff",)
-    return [token for token in tokens if token not in idle]
+    return [t for t in itertools.dropwhile(_BRANDS.__contains__, tokens) if t not in idle]
 
 
 def _is_fragment(name: str) -> bool:
@@ -157,11 +158,12 @@ def _is_fragment(name: str) -> bool:
 def _catalogue() -> list[tuple[list[list[str]], str, int]]:
     """For each product, the tokens of each word of its name, its name, and its GPU."""
     named = [(name, gpu) for gpu in (*RETIRED_GPUS, *known_gpus()) for name in products(gpu)]
-    return [([*filter(None, map(_split, name.split()))], name, gpu) for name, gpu in named]
+    return [(_words(name), name, gpu) for name, gpu in named]
 
 
-def _split(word: str) -> list[str]:
-    return [token for token in re.findall(_TOKEN, word.lower()) if token not in _BRANDS]
+def _words(name: str) -> list[list[str]]:
+    words = itertools.dropwhile(_BRANDS.__contains__, name.lower().split())
+    return [re.findall(_TOKEN, word) for word in words]
 
 
 def _is_part(typed: list[str], words: list[list[str]]) -> bool:
