@@ -4,10 +4,13 @@
 #include <archflags/variant.h>
 
 #include <algorithm>
+#include <vector>
 
+#include "common/dependent_launch.cuh"
 #include "sm100/grouped_arguments.h"
 #include "sm100/launch.cuh"
 #include "sm100/rules.h"
+#include "sm100/scales.cuh"
 
 namespace ARCHFLAGS_NAMESPACE {
 
@@ -30,15 +33,11 @@ __global__ void describe_groups(const __grid_constant__ Batch batch, GroupArrays
 cudaError_t send_groups(const Plan& plan, cudaStream_t stream) {
   const int groups = static_cast<int>(plan.groups.size());
   for (int first = 0; first < groups; first += kBatchGroups) {
-    const int count = std::min(kBatchGroups, groups - first);
+    const unsigned count = std::min(kBatchGroups, groups - first);
     Batch batch{};
     std::copy_n(&plan.groups[first], count, batch.groups);
-    cudaLaunchConfig_t config{};
-    config.gridDim = 1;
-    config.blockDim = count;
-    config.stream = stream;
     const cudaError_t error =
-        cudaLaunchKernelEx(&config, describe_groups, batch, plan.arrays, first);
+        launch_kernel(describe_groups, {1, count, 0, stream}, batch, plan.arrays, first);
     if (error != cudaSuccess) return error;
   }
   return cudaSuccess;
@@ -55,14 +54,41 @@ cudaError_t zero_empty_sums(const nvfp4::GroupedGemm& problem) {
   return cudaSuccess;
 }
 
-size_t workspace_bytes(const nvfp4::GroupedGemm& problem) { return Plan(problem).workspace_bytes; }
+// The problem with scales that CUTLASS can read, and with the rest of the workspace.
+struct Mended {
+  explicit Mended(const nvfp4::GroupedGemm& given)
+      : a(given.a, given.a + given.groups),
+        b(given.b, given.b + given.groups),
+        copies(given.workspace),
+        problem(given) {
+    for (int i = 0; i < given.groups; ++i) {
+      if (!has_product(given, i)) continue;
+      copies.mend(a[i]);
+      copies.mend(b[i]);
+    }
+    problem.a = a.data();
+    problem.b = b.data();
+    problem.workspace = copies.end();
+  }
+  Mended(const Mended&) = delete;
+
+  std::vector<nvfp4_tensor> a, b;
+  ScaleCopies copies;
+  nvfp4::GroupedGemm problem;
+};
+
+size_t workspace_bytes(const nvfp4::GroupedGemm& problem) {
+  const Mended mended(problem);
+  return mended.copies.bytes() + Plan(mended.problem).workspace_bytes;
+}
 
 cudaError_t launch(const nvfp4::GroupedGemm& problem) {
-  const Plan plan(problem);
-  cudaError_t error = zero_empty_sums(problem);
-  if (error != cudaSuccess || plan.groups.empty()) return error;
-  error = send_groups(plan, problem.stream);
-  if (error != cudaSuccess) return error;
+  const Mended mended(problem);
+  const Plan plan(mended.problem);
+  if (const cudaError_t error = zero_empty_sums(problem)) return error;
+  if (plan.groups.empty()) return cudaSuccess;
+  if (const cudaError_t error = mended.copies.launch(problem)) return error;
+  if (const cudaError_t error = send_groups(plan, problem.stream)) return error;
   return launch_tile<GroupedTile>(plan.arguments, plan.cutlass_workspace, problem.stream);
 }
 

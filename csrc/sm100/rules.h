@@ -24,10 +24,9 @@ inline const char* rejects_shape(int64_t n, int64_t k) {
 inline const char* rejects_product(const nvfp4_tensor& a, const nvfp4_tensor& b, const void* out) {
   if (const char* reason = rejects_shape(b.rows, b.cols)) return reason;
   for (const nvfp4_tensor* operand : {&a, &b}) {
-    if (operand->layout != NVFP4_LAYOUT_SWIZZLED) return "it reads only swizzled scales";
     if (operand->rows > kMaxRows) return "M or N is above 8,388,352";
     // CUTLASS's scale layout has 32-bit strides.
-    if (scales_bytes(operand->layout, operand->rows, operand->cols) > INT32_MAX) {
+    if (scales_bytes(NVFP4_LAYOUT_SWIZZLED, operand->rows, operand->cols) > INT32_MAX) {
       return "an operand has 2 GiB of scales or more";
     }
   }

@@ -18,12 +18,11 @@ class Problem(NamedTuple):
     m: int
     n: int
     k: int
-    layouts: frozenset  # of its NVFP4 operands' scales
     splits: int
 
 
 def _sm100_takes(p):
-    return p.k % 32 == 0 and p.n % 8 == 0 and p.splits <= 1 and p.layouts == {"swizzled"}
+    return p.k % 32 == 0 and p.n % 8 == 0 and p.splits <= 1
 
 
 TAKES = {"sm100": _sm100_takes}
@@ -36,8 +35,7 @@ def _problems(a, b, splits=None, columnwise=False, **_):
     is_grouped = isinstance(a, list)
     for left, right in zip(stored(a), stored(b), strict=True) if is_grouped else [(a, b)]:
         if not is_grouped or left.rows * right.rows * right.cols > 0:
-            layouts = frozenset((left.layout, right.layout))
-            yield Problem(left.rows, right.rows, right.cols, layouts, splits or 0)
+            yield Problem(left.rows, right.rows, right.cols, splits or 0)
 
 
 def must_take(variant, a, b, **options):

@@ -50,14 +50,15 @@ def test_only_a_group_with_a_product_can_be_refused(host, last, taken):
 @pytest.mark.parametrize("tile", ["small", "grouped"])
 def test_what_cutlass_does_not_check_is_refused(host, tile):
     good, linear = [imagined(8, 32)], [imagined(8, 32, layout="linear")]
-    assert "swizzled" in host.call(tile, linear, good, [0]).rejects()
-    assert "swizzled" in host.call(tile, good, linear, [0]).rejects()
+    assert host.call(tile, linear, linear, [0]).rejects() is None
     assert "aligned" in host.call(tile, good, good, [8]).rejects()
     assert "split" in host.call(tile, good, good, [0], splits=2).rejects()
     assert host.call(tile, good, good, [0], splits=1).rejects() is None
     assert f"{MOST_ROWS:,}" in host.shapes(tile, (MOST_ROWS + 1, 8, 32)).rejects()
     assert f"{MOST_ROWS:,}" in host.shapes(tile, (1, MOST_ROWS + 8, 32)).rejects()
     assert "2 GiB" in host.shapes(tile, (1, 8, 2**28)).rejects()
+    long = [imagined(8, 2**28, layout="linear")]  # its swizzled copy has 128 rows
+    assert "2 GiB" in host.call(tile, long, long, [0]).rejects()
 
 
 @pytest.mark.parametrize(

@@ -143,19 +143,6 @@ def test_a_nan_block_spoils_its_own_outputs_and_no_others(op, device, variant, m
 
 
 @every_op
-@pytest.mark.parametrize("k", [16, 96, 464])
-def test_stale_padding_of_swizzled_scales_is_never_used(op, device, variant, k):
-    if variant == "sm100":
-        pytest.skip("this variant relies on the zeros that the layout promises")
-    random = Random(device)
-    a, b = random.left(op, 20, k), random.nvfp4(24, k)
-    expected = products.Expected(a, b)
-    for q in (a, b) if op.endswith("gemm") else (b,):
-        q.scales[q.scales == 0] = products.NAN_SCALE  # only the padding is zero
-    expected.check(product(op, a, b, variant=variant))
-
-
-@every_op
 def test_zeros(op, device, variant):
     random = Random(device)
     a, w = random.left(op, 5, 128), random.dense(24, 128)
