@@ -21,9 +21,13 @@ from . import _machine
 from ._build.generate import CMAKE_DIR
 from ._choose import Choice, choose, report
 from ._routes import pypi_toolkit
+from ._routes.cmake.script import is_true
+from ._routes.cmake.settings import VARIABLE
+from ._routes.cmake.variable import spell
 from ._routes.pyproject import ConfigSettings, Project, read_project
+from ._rules.declaration import Needs, VersionLike, Words
 from ._rules.errors import ArchError
-from ._rules.fit import Needs, Words, fit_to_source
+from ._rules.fit import fit_to_source
 from ._rules.parse import spell_entries
 from ._rules.plan import Plan
 
@@ -38,6 +42,15 @@ __all__ = [
 ]
 
 _Settings = dict[str, str | list[str]]
+# What the cache of a kept build folder may hold from an earlier build.
+_REMEMBERED = (
+    "ARCHFLAGS_ARCH_LIST",
+    "ARCHFLAGS_DEFAULT",
+    "ARCHFLAGS_PTX",
+    "ARCHFLAGS_UNSUPPORTED",
+    "TORCH_CUDA_ARCH_LIST",
+    VARIABLE,
+)
 
 
 def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:
@@ -93,7 +106,14 @@ if hasattr(_scikit_build, "prepare_metadata_for_build_wheel"):
 
 
 def planned_images(
-    config_settings: ConfigSettings = None, requires: Words = (), archs: Words | None = None
+    config_settings: ConfigSettings = None,
+    requires: Words = (),
+    archs: Words | None = None,
+    *,
+    nearest: bool = False,
+    prefer: Words | None = None,
+    gpus: Words | None = None,
+    min_cuda: VersionLike | None = None,
 ) -> list[str]:
     """The images that this build gives a source; empty if it would be left out.
 
@@ -101,7 +121,8 @@ def planned_images(
     """
     with _errors_end_the_build():
         _, arch_list, toolkit = _settle(read_project(config_settings))
-        fit = fit_to_source(arch_list, toolkit, Needs.read(requires, archs))
+        needs = Needs.read(requires, archs, nearest, prefer, gpus, min_cuda)
+        fit = fit_to_source(arch_list, toolkit, needs)
         return [image.name for image in fit.images]
 
 
@@ -161,18 +182,28 @@ def _building(config_settings: ConfigSettings) -> Iterator[_Settings]:
                 f'downloads nothing. Install one: pip install "{wanted}"'
             )
         jobs, why = _jobs(project)
-    report([Plan(arch_list, toolkit, ()).summary(), f"{jobs} job(s) at a time, {why}"])
+    summary = Plan(arch_list, toolkit, ()).summary()
+    if not project.has_list:
+        summary = "\n  note: ".join(
+            [f"CMake will choose the list, with {toolkit}", *toolkit.notices]
+        )
+    report([summary, f"{jobs} job(s) at a time, {why}"])
 
     # Including the module in project() serves projects that never mention archflags too, and
     # shields find_package(Torch) wherever it stands.
     includes = [project.defines.get("CMAKE_PROJECT_TOP_LEVEL_INCLUDES", "")]
     includes.append((CMAKE_DIR / "detail/backend.cmake").as_posix())
     defines = {
-        "ARCHFLAGS_ARCH_LIST": spell_entries(arch_list),
         "_ARCHFLAGS_NVCC": toolkit.nvcc,
         "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": ";".join(filter(None, includes)),
     }
-    variables = {"TORCH_CUDA_ARCH_LIST": str(arch_list), "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs)}
+    variables = {"CMAKE_BUILD_PARALLEL_LEVEL": str(jobs)}
+    # With no list from anyone, CMakeLists.txt may have a fallback.
+    if project.has_list:
+        variables["TORCH_CUDA_ARCH_LIST"] = str(arch_list)
+        defines["ARCHFLAGS_ARCH_LIST"] = spell_entries(arch_list)
+        if is_true(project.defines.get(VARIABLE) or "ON"):
+            defines[VARIABLE] = spell(arch_list)  # a fallback may come before project()
     if not _machine.variable("CUDACXX").strip():  # the user's may carry options
         variables["CUDACXX"] = toolkit.nvcc
     if libraries := pypi_toolkit.library_folder(toolkit.nvcc):
@@ -180,7 +211,8 @@ def _building(config_settings: ConfigSettings) -> Iterator[_Settings]:
         folders = filter(None, [str(libraries), _machine.variable("LIBRARY_PATH")])
         variables["LIBRARY_PATH"] = os.pathsep.join(folders)
     # These come last on CMake's command line, so no other way to set a variable can undo ours.
-    ours = shlex.join(f"-D{name}={value}" for name, value in defines.items())
+    forgotten = [f"-U{name}" for name in _REMEMBERED if not project.may_define(name)]
+    ours = shlex.join([*forgotten, *(f"-D{name}={value}" for name, value in defines.items())])
     variables["CMAKE_ARGS"] = f"{_machine.variable('CMAKE_ARGS')} {ours}"
     with _environment(variables):
         yield _with_new_cmake(project)

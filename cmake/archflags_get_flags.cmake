@@ -1,32 +1,23 @@
 # archflags_get_flags([GENCODE <variable>] [ARCHITECTURES <variable>] [IMAGES <variable>]
-#                     [REQUIRES <feature>...] [ARCHS <target>...] [OPTIONAL])
+#                     [LIST <variable>] [REQUIRES <feature>...] [ARCHS <target>... [NEAREST]]
+#                     [GPUS <word>...] [PREFER <word>...] [MIN_CUDA <version>] [OPTIONAL])
 #
-# The arch list as nvcc flags, as a value for the CUDA_ARCHITECTURES property, or as image names.
-# If no entry suits REQUIRES and ARCHS the configuration fails, because nvcc with no flag builds for
-# its default; with OPTIONAL the variables are empty instead.
+# The arch list as nvcc flags, as a value for the CUDA_ARCHITECTURES property, as image names, or
+# in the spelling of TORCH_CUDA_ARCH_LIST. If no entry suits the declaration the configuration
+# fails, because nvcc with no flag builds for its default; with OPTIONAL the variables are empty.
 function(archflags_get_flags)
-  cmake_parse_arguments(PARSE_ARGV 0 arg "OPTIONAL" "GENCODE;ARCHITECTURES;IMAGES" "REQUIRES;ARCHS")
+  set(forms GENCODE ARCHITECTURES IMAGES LIST)
+  _archflags_parse_declaration(0 OPTIONAL "${forms}" "")
   _archflags_check_arguments(archflags_get_flags)
-  if(NOT DEFINED arg_GENCODE AND NOT DEFINED arg_ARCHITECTURES AND NOT DEFINED arg_IMAGES)
-    message(FATAL_ERROR "archflags_get_flags needs GENCODE, ARCHITECTURES or IMAGES <variable>")
+  if("${arg_GENCODE}${arg_ARCHITECTURES}${arg_IMAGES}${arg_LIST}" STREQUAL "")
+    message(FATAL_ERROR "archflags_get_flags needs GENCODE, ARCHITECTURES, IMAGES or LIST <variable>")
   endif()
-  _archflags_settings(settings)
-  _archflags_declaration(declaration archflags_get_flags "${arg_REQUIRES}" "${arg_ARCHS}" "" "" "" "")
-  _archflags_ask(reply fit "{\"settings\": ${settings}, \"declarations\": [${declaration}]}")
-  _archflags_print_summary("${reply}")
-  string(JSON notices GET "${reply}" notices)
-  string(JSON reason GET "${reply}" reason)
-  if(NOT notices STREQUAL "")
-    message(STATUS "archflags: ${notices}")
-  endif()
-  if(NOT reason STREQUAL "" AND NOT arg_OPTIONAL)
-    message(FATAL_ERROR "archflags: nothing serves the source: ${reason}")
-  endif()
-  foreach(form GENCODE ARCHITECTURES IMAGES)
+  _archflags_settings(settings "${CMAKE_CURRENT_SOURCE_DIR}")
+  _archflags_declaration(declaration)
+  _archflags_ask(flags "{\"settings\": ${settings}, \"declaration\": ${declaration}}")
+  foreach(form IN LISTS forms)
     if(DEFINED arg_${form})
-      string(TOLOWER ${form} key)
-      string(JSON value GET "${reply}" ${key})
-      set("${arg_${form}}" "${value}" PARENT_SCOPE)
+      set("${arg_${form}}" "${answer_${form}}" PARENT_SCOPE)
     endif()
   endforeach()
 endfunction()

@@ -33,6 +33,20 @@ class Project(NamedTuple):
     defines: dict[str, str]  # the CMake variables that the project or the user sets
     cmake_floor: dict[str, str]  # the setting that asks for a CMake new enough for it and for us
     other_settings: dict[str, str | list[str]]  # scikit-build-core's own options
+    overrides: str  # [[tool.scikit-build.overrides]], which only scikit-build-core can evaluate
+
+    @property
+    def has_list(self) -> bool:
+        """Whether anyone gave a list outside CMakeLists.txt."""
+        variables = (
+            _machine.parse_variable(name, self.defines.get(name) or _machine.variable(name))
+            for name in _machine.LIST_VARIABLES
+        )
+        own = (self.option, self.defines.get("ARCHFLAGS_ARCH_LIST", ""))
+        return any(map(parse, own)) or any(variables) or bool(self.default)
+
+    def may_define(self, name: str) -> bool:
+        return name in self.defines or name in self.overrides
 
 
 def read_project(config_settings: ConfigSettings, folder: Path = Path()) -> Project:
@@ -58,6 +72,7 @@ def read_project(config_settings: ConfigSettings, folder: Path = Path()) -> Proj
         _cmake_defines(scikit_build.get("cmake", {}), others),
         _cmake_floor(scikit_build, others, folder),
         others,
+        str(scikit_build.get("overrides", "")),
     )
 
 

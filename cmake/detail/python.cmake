@@ -1,11 +1,11 @@
-# Talks to the Python package, in JSON.
+# Talks to the Python package: requests are JSON, and answers are CMake commands.
 
 # The folder that holds the package: this one lies inside it in a wheel, and beside it in a checkout.
 cmake_path(SET _archflags_root NORMALIZE "${CMAKE_CURRENT_LIST_DIR}/../..")
-if(EXISTS "${_archflags_root}/_routes/cmake.py")
+if(EXISTS "${_archflags_root}/_routes/cmake/__init__.py")
   cmake_path(SET _archflags_root NORMALIZE "${_archflags_root}/..")
 endif()
-if(NOT EXISTS "${_archflags_root}/archflags/_routes/cmake.py")
+if(NOT EXISTS "${_archflags_root}/archflags/_routes/cmake/__init__.py")
   message(FATAL_ERROR "archflags: the Python package is missing from ${_archflags_root}. "
                       "A vendored copy needs both folders, archflags/ and cmake/.")
 endif()
@@ -38,56 +38,47 @@ function(_archflags_find_python result)
   set(${result} "${python}" PARENT_SCOPE)
 endfunction()
 
-# The command line of archflags/_routes/cmake.py. Isolated, so that no other archflags can be imported.
+# The command line of archflags/_routes/cmake. Isolated, so that no other archflags can be imported.
 function(_archflags_python_command result)
   _archflags_find_python(python)
   get_property(root GLOBAL PROPERTY _ARCHFLAGS_ROOT)
-  set(${result} "${python}" -I -S -B -X utf8 "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/run.py" "${root}"
+  set(${result} "${python}" -I -S -X utf8 "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/run.py" "${root}"
       PARENT_SCOPE)
 endfunction()
 
-function(_archflags_ask reply command request)
+# The answer runs here, so it sets the caller's variables with PARENT_SCOPE.
+function(_archflags_ask command request)
   _archflags_python_command(python)
   set(request_file "${CMAKE_BINARY_DIR}/CMakeFiles/archflags-request.json")
   file(WRITE "${request_file}" "${request}")
   execute_process(
     COMMAND ${python} ${command} "${request_file}"
-    OUTPUT_VARIABLE output ERROR_VARIABLE error RESULT_VARIABLE status ENCODING UTF-8)
+    OUTPUT_VARIABLE answer ERROR_VARIABLE error RESULT_VARIABLE status ENCODING UTF-8)
   if(NOT status EQUAL 0)
     # CMake reflows a message, except for its indented lines.
     string(REPLACE "\n" "\n " error " ${error}")
     message(FATAL_ERROR "archflags cannot plan this build (${status}):\n${error}")
   endif()
-  set(${reply} "${output}" PARENT_SCOPE)
+  cmake_language(EVAL CODE "${answer}")
 endfunction()
 
-function(_archflags_json_string result text)
-  string(REPLACE "\\" "\\\\" text "${text}")
-  string(REPLACE "\"" "\\\"" text "${text}")
-  set(${result} "\"${text}\"" PARENT_SCOPE)
+# The named variables as the members of a JSON object, without its braces. Each value is a string.
+function(_archflags_json _result)
+  set(_members "")
+  foreach(_name IN LISTS ARGN)
+    string(REPLACE "\\" "\\\\" _text "${${_name}}")
+    string(REPLACE "\"" "\\\"" _text "${_text}")
+    string(APPEND _members ", \"${_name}\": \"${_text}\"")
+  endforeach()
+  string(SUBSTRING "${_members}" 2 -1 _members)
+  set(${_result} "${_members}" PARENT_SCOPE)
 endfunction()
 
-# The JSON array at a path of keys, as a list.
-function(_archflags_json_list result json)
-  set(items "")
-  string(JSON array GET "${json}" ${ARGN})
-  string(JSON count LENGTH "${array}")
-  set(index 0)
-  while(index LESS count)
-    string(JSON item GET "${array}" ${index})
-    string(REPLACE ";" "\\;" item "${item}")
-    list(APPEND items "${item}")
-    math(EXPR index "${index} + 1")
-  endwhile()
-  set(${result} "${items}" PARENT_SCOPE)
-endfunction()
-
-# Prints the list, its origin and the toolkit, unless they are those printed last.
-function(_archflags_print_summary reply)
-  string(JSON summary GET "${reply}" summary)
-  get_property(printed GLOBAL PROPERTY _ARCHFLAGS_SUMMARY)
-  if(NOT "${summary}" STREQUAL "${printed}")
-    message(STATUS "archflags: ${summary}")
-    set_property(GLOBAL PROPERTY _ARCHFLAGS_SUMMARY "${summary}")
+# A message, unless it is the last one that was printed on this topic.
+function(_archflags_say topic mode text)
+  get_property(said GLOBAL PROPERTY _ARCHFLAGS_SAID_${topic})
+  if(NOT "${text}" STREQUAL "${said}")
+    message(${mode} "archflags: ${text}")
+    set_property(GLOBAL PROPERTY _ARCHFLAGS_SAID_${topic} "${text}")
   endif()
 endfunction()

@@ -1,12 +1,16 @@
 """Small real projects for the tests: write, configure, build, and read back with cuobjdump."""
 
+import functools
+import json
 import os
+import re
 import shutil
 import sys
+import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests.tools import ROOT, cuobjdump_images, need_tool, run
+from tests.tools import ROOT, cuobjdump_images, find_tool, need_tool, run
 
 # Spaces, what nvcc garbles in an -I, and the letters that make torch withhold its flags.
 AWKWARD = "o'brien, my arch dir"
@@ -31,19 +35,58 @@ def copy_example(name, folder):
     return Path(shutil.copytree(ROOT / "examples" / name, Path(folder, AWKWARD), ignore=ignore))
 
 
-def cmake_project(folder, *lines, files=None):
-    text = "\n".join(["cmake_minimum_required(VERSION 3.24)", *lines])
+def cmake_project(folder, *lines, files=None, policies="3.24"):
+    text = "\n".join([f"cmake_minimum_required(VERSION {policies})", *lines])
     return write(folder, {"CMakeLists.txt": text + "\n", **(files or {})})
 
 
-def configure(project, arch_list=None, *options, env=None, generator="Ninja", check=True):
-    """Configure into project/build, with no GPU visible. Returns CMake's output."""
+def configure(
+    project, arch_list=None, *options, env=None, generator="Ninja", check=True, detect=False
+):
+    """Configure into project/build, with no GPU visible. Returns CMake's output.
+
+    A new folder takes over compilers that were detected once, unless `detect` is true or the
+    arguments may choose others.
+    """
     variables = {"TORCH_CUDA_ARCH_LIST": arch_list, "CUDA_VISIBLE_DEVICES": "", **(env or {})}
+    chooses = re.search(r"COMPILER=|TOOLCHAIN|CUDACXX|'PATH'", str([options, env]))
+    if not (detect or chooses or (project / "build").exists()) and find_tool("nvcc"):
+        shutil.copytree(Path(_detected_compilers().name, "build"), project / "build")
     command = [need_tool("cmake"), "-S", project, "-B", project / "build", "-G", generator]
-    result = run(
-        *command, f"-DARCHFLAGS_PYTHON={sys.executable}", *options, env=variables, check=check
-    )
-    return _output(result, check)
+    defines = [f"-DARCHFLAGS_PYTHON={sys.executable}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+    return _output(run(*command, *defines, *options, env=variables, check=check), check)
+
+
+@functools.cache
+def _detected_compilers():
+    """A build folder with what CMake learns of the compilers, and nothing of a project."""
+    folder = tempfile.TemporaryDirectory()
+    project = cmake_project(folder.name, "project(seed C CXX CUDA)")
+    run(need_tool("cmake"), "-S", project, "-B", project / "full", "-G", "Ninja")
+    kept = r"CMAKE_(PLATFORM_INFO_INITIALIZED|\w+_COMPILER|CUDA_ARCHITECTURES|EXECUTABLE_FORMAT)"
+    entries = re.finditer(rf"(?m)^//.*\n{kept}:.*\n", (project / "full/CMakeCache.txt").read_text())
+    files = {"CMakeCache.txt": "".join(entry[0] for entry in entries)}
+    for path in project.glob("full/CMakeFiles/[0-9]*/*.cmake"):
+        files[path.relative_to(project / "full")] = path.read_text()
+    write(project / "build", files)
+    return folder
+
+
+def compiled_for(project):
+    """From CMake's own list of commands: {"target/a.cu": "sm_90 compute_90"} for CUDA sources."""
+    found = {}
+    for each in json.loads((project / "build/compile_commands.json").read_text()):
+        if " -x cu " in each["command"]:
+            target = re.search(r"CMakeFiles/([^/]+)\.dir/", each["command"])[1]
+            codes = ",".join(re.findall(r"code=\[?((?:(?:sm|compute)_\w+,?)+)", each["command"]))
+            names = sorted(codes.split(","), key=lambda name: (name[:1] == "c", len(name), name))
+            found[f"{target}/{Path(each['file']).name}"] = " ".join(names)
+    return found
+
+
+def said(output):
+    """Output without the line breaks that CMake puts in its warnings."""
+    return " ".join(output.split())
 
 
 def build(project, *options, env=None, check=True):

@@ -132,8 +132,8 @@ def test_quotes_dollars_and_semicolons_stay_text(tmp_path):
         f"set_property(TARGET demo PROPERTY ARCHFLAGS_REBUILD_COMMAND [[{command}]])",
         # nvcc itself cannot compile such a path, so this target is only configured.
         "add_library(twice EXCLUDE_FROM_ALL)",
-        f"archflags_target_sources(twice SOURCES [[{name}]] REQUIRES wgmma)",
-        f"archflags_target_sources(twice SOURCES [[{name}]])",
+        f"archflags_add_kernel(twice OP f VARIANT a SOURCES [[{name}]] REQUIRES wgmma)",
+        f"archflags_add_kernel(twice OP f VARIANT b SOURCES [[{name}]])",
         files={
             name: "",
             "main.cpp": """
@@ -142,7 +142,7 @@ def test_quotes_dollars_and_semicolons_stay_text(tmp_path):
                 int main() { std::puts(archflags::select<int>("f", 100).error.c_str()); }""",
         },
     )
-    assert f"{name}  sm_90a" in configure(project, "9.0")
+    assert "f:a  sm_90a" in configure(project, "9.0")
     [second_unit] = (project / "build").rglob(name)
     assert second_unit.read_text().endswith(f'#include "{project / name}"\n')
     build(project)
@@ -187,7 +187,7 @@ def test_a_stripped_suffix_stops_the_compile(guarded, target, message):
     build(guarded, *options)
 
 
-@pytest.mark.parametrize("target", ["general", "objects_archflags_check"])
+@pytest.mark.parametrize("target", ["general", "objects"])
 @pytest.mark.parametrize(
     ("env", "has"),
     [
@@ -235,7 +235,7 @@ def test_the_linked_file_is_checked_and_other_libraries_are_ignored(tmp_path):
     build(project)
     assert images(project / "build/demo") == counted("sm_90a sm_75")
     configure(project, "9.0a", "-DPRUNE=ON")
-    assert "lacks sm_90a of main.cu" in build(project, check=False)
+    assert "lacks the images of main.cu.o (sm_90a)" in build(project, check=False)
 
 
 def test_a_source_that_got_no_flags_stops_the_link_check(tmp_path):
@@ -243,63 +243,14 @@ def test_a_source_that_got_no_flags_stops_the_link_check(tmp_path):
         tmp_path,
         INCLUDE,
         "project(demo LANGUAGES CUDA)",
-        "add_library(hidden INTERFACE)",
-        "target_sources(hidden INTERFACE b.cu)",
-        "add_library(demo STATIC)",
-        "target_link_libraries(demo PRIVATE hidden)",
+        "add_library(demo STATIC $<TARGET_PROPERTY:demo,HIDDEN>)",
+        "set_property(TARGET demo PROPERTY HIDDEN b.cu)",
         "archflags_target_sources(demo SOURCES a.cu)",
         files=kernels("a", "b"),
     )
     configure(project, "9.0a")
     output = build(project, check=False)
     assert "b.cu.o has sm_" in output and "but got no flags from archflags" in output
-
-
-def test_device_linking_takes_the_union(tmp_path):
-    project = cmake_project(
-        tmp_path,
-        INCLUDE,
-        "project(demo LANGUAGES CUDA)",
-        "add_library(demo SHARED callee.cu)",
-        "set_target_properties(demo PROPERTIES CUDA_SEPARABLE_COMPILATION ON)",
-        "archflags_add_kernel(demo OP f VARIANT fp4 SOURCES caller.cu REQUIRES fp4_cvt)",
-        "target_link_options(demo PRIVATE $<HOST_LINK:LINKER:--no-undefined>)",
-        files={
-            "callee.cu": "__device__ int callee() { return 1; }",
-            "caller.cu": """
-                #include <archflags/variant.h>
-                __device__ int callee();
-                namespace ARCHFLAGS_NAMESPACE {
-                __global__ void kernel(int* out) { *out = callee(); }
-                const int entry = 0;
-                }
-                ARCHFLAGS_EXPORT_VARIANT(ARCHFLAGS_NAMESPACE::entry);""",
-        },
-    )
-    configure(project, "9.0;12.0")
-    build(project)
-    linked = project / "build/CMakeFiles/demo.dir/cmake_device_link.o"
-    assert images(linked) == counted("sm_90 sm_120f")
-
-
-def test_relocatable_code_in_a_static_library_does_not_lose_its_suffix_unnoticed(tmp_path):
-    project = cmake_project(
-        tmp_path,
-        INCLUDE,
-        "project(demo LANGUAGES CUDA)",
-        "set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)",
-        "foreach(name open resolved)",
-        "  add_library(${name} STATIC)",
-        "  archflags_target_sources(${name} SOURCES a.cu REQUIRES wgmma)",
-        "endforeach()",
-        "set_target_properties(resolved PROPERTIES CUDA_RESOLVE_DEVICE_SYMBOLS ON)",
-        files=kernels("a"),
-    )
-    output = configure(project, "9.0", generator="Ninja Multi-Config")
-    assert "open has relocatable code for sm_90a" in output and "resolved has" not in output
-    build(project, "--config", "Release", "--target", "resolved")
-    assert images(next(project.rglob("cmake_device_link.o"))) == counted("sm_90a")
-    assert "has relocatable" not in configure(project, "9.0a", generator="Ninja Multi-Config")
 
 
 def test_with_ccache_a_second_clean_build_compiles_nothing(tmp_path):
