@@ -28,8 +28,9 @@ struct BoxedMatrix {
   uint64_t bytes() const { return rows * columns * element_bytes; }
 };
 
-// The driver is looked up, not linked, so that the library loads without one.
-inline cudaError_t encode_map(const BoxedMatrix& matrix, CUtensorMap& map) {
+// The driver is looked up, not linked, so that the library loads without one. The function is
+// static so that variants share no variable.
+static inline cudaError_t encode_map(const BoxedMatrix& matrix, CUtensorMap& map) {
   static const auto encode = [] {
     void* function = nullptr;
     cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);

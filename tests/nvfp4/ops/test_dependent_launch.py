@@ -14,7 +14,7 @@ LINKS = 6
 @pytest.mark.parametrize("m, n", [(4, 256), (60, 2048), (1024, 2048)])
 def test_a_chain_of_products_in_a_graph(op, device, variant, m, n, splits, layout):
     """Each product's bias is the last row of the one before, and all reuse one workspace."""
-    random = Random(device)
+    graph, random = torch.cuda.CUDAGraph(), Random(device)
     w = random.nvfp4(n, 768, layout)
     inputs = [random.left(op, m, 768, layout=layout) for _ in range(LINKS)]
 
@@ -27,7 +27,6 @@ def test_a_chain_of_products_in_a_graph(op, device, variant, m, n, splits, layou
         return outs[1:]
 
     expected = chain(torch.cuda.synchronize)
-    graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         outs = chain(lambda: None)
     for _ in range(5):
