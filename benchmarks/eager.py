@@ -14,8 +14,8 @@ from functools import partial
 import torch
 
 import archflags_nvfp4 as nvfp4
-from benchmarks.timing import Call, copies, require_close, take_turns
-from benchmarks.turns import Time, print_table, sample_in_turns
+from archflags_nvfp4._benchmark.timing import Call, copies, require_close, take_turns
+from archflags_nvfp4._benchmark.turns import Time, print_table, sample_in_turns
 
 SIZE = 4096
 PASSES = 20

@@ -19,9 +19,10 @@ from typing import Any
 import torch
 
 import archflags_nvfp4 as nvfp4
+from archflags_nvfp4._benchmark.peers import torch_nvfp4, why_no_torch_nvfp4
+from archflags_nvfp4._benchmark.timing import Call, copies, require_close, take_turns
+from archflags_nvfp4._benchmark.turns import print_table
 from benchmarks.read_floor import read_bytes
-from benchmarks.timing import Call, copies, require_close, take_turns
-from benchmarks.turns import print_table
 
 SHAPES = [(4096, 4096), (14336, 4096), (4096, 14336), (8192, 8192), (28672, 8192)]
 ROWS = [1, 16, 64, 256, 4096]
@@ -51,18 +52,6 @@ def humming_layers(w: nvfp4.QuantizedTensor, count: int) -> list[Callable[..., t
     return [functools.partial(layer, tuning_config=tuning) for layer in layers]
 
 
-def torch_nvfp4(a: nvfp4.QuantizedTensor, b: nvfp4.QuantizedTensor) -> torch.Tensor:
-    """torch's own product, which leaves out the global scales."""
-    left, right = (q.data.view(torch.float4_e2m1fn_x2) for q in (a, b))
-    scales = [q.scales.view(torch.float8_e4m3fn).flatten() for q in (a, b)]
-    return torch._scaled_mm(left, right.T, scales[0], scales[1], out_dtype=torch.bfloat16)
-
-
-def has_fp4_tensor_cores() -> bool:
-    selected = nvfp4.table("{}.{}".format(*torch.cuda.get_device_capability()))["selected"]
-    return selected["gemm"] in ("sm100", "sm12x")
-
-
 def measure(n: int, k: int) -> list[dict[str, Any]]:
     w = nvfp4.quantize(torch.randn(n, k, device="cuda", dtype=torch.bfloat16))
     exact, size = nvfp4.dequantize(w, torch.float32), n * k * 9 // 16
@@ -81,14 +70,14 @@ def measure(n: int, k: int) -> list[dict[str, Any]]:
             ("linear", [bind(nvfp4.linear, x, weight) for weight in weights], of_x),
             ("gemm", [bind(nvfp4.gemm, a, weight) for weight in weights], of_a),
         ]
-        if has_fp4_tensor_cores():
+        if why_no_torch_nvfp4() is None:
             unscaled = of_a / (a.global_scale * w.global_scale)
             entries.append(("torch NVFP4", [bind(torch_nvfp4, a, b) for b in weights], unscaled))
         for name, calls, expected in entries:
             require_close(f"{name} at {m} x {n} x {k}", calls[0](), expected)
         contenders = {name: calls for name, calls, _ in entries}
         contenders["read"] = [bind(read_bytes, data) for data in raw]
-        if m > 1024:  # x and the result alone flush L2
+        if m > 1024:  # arithmetic sets the time, wherever the weight comes from
             contenders = {name: calls[:2] for name, calls in contenders.items()}
         times = take_turns(contenders, length=4 if m > 1024 else 24)
         results.append({"n": n, "k": k, "m": m, "microseconds": times})

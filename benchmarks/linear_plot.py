@@ -11,7 +11,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-from benchmarks.turns import Time
+from archflags_nvfp4._benchmark.turns import Time
 
 PEERS = {"humming": "#0072b2", "cuBLAS bf16": "#e69f00"}
 BAR = 0.4

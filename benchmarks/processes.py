@@ -7,7 +7,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.turns import Time, print_table, sample_in_turns
+from archflags_nvfp4._benchmark.turns import Time, print_table, sample_in_turns
 
 ROOT = Path(__file__).resolve().parent.parent
 

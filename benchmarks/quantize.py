@@ -17,8 +17,8 @@ from typing import Any
 import torch
 
 import archflags_nvfp4 as nvfp4
-from benchmarks.timing import take_turns
-from benchmarks.turns import print_table
+from archflags_nvfp4._benchmark.timing import Call, keeping_outputs, require_equal, take_turns
+from archflags_nvfp4._benchmark.turns import print_table
 
 SPLITS = 64
 WORKING_SET = 1 << 30  # of the inputs together: far more than any L2
@@ -79,29 +79,14 @@ def torchao_cases(xs: Sequence[torch.Tensor]) -> Iterator[Case]:
     yield Case("dequantize", VALUE + QUANTIZED, decode, [compiled(x) for x in xs])
 
 
-def tensors(result: Any) -> list[torch.Tensor]:
-    if isinstance(result, nvfp4.QuantizedTensor):
-        return [result.data, result.scales, result.global_scale]
-    if isinstance(result, torch.Tensor):
-        return [result]
-    return [tensor for part in result for tensor in tensors(part)]
-
-
 def check(case: Case, variant: str | None) -> None:
     """The tests tie the simple variant to the reference, which would take minutes at this size."""
     actual, expected = (case.run(case.inputs[0], variant=name) for name in (variant, "simple"))
-    if not all(map(torch.equal, tensors(actual), tensors(expected))):
-        raise SystemExit(f"{case.name}: {variant} differs from the simple variant")
+    require_equal(f"{case.name} by {variant}", actual, expected)
 
 
-def calls(case: Case, **options: Any) -> list[Callable[[], None]]:
-    # Outputs are kept, or the allocator would hand every call the same cached lines.
-    outputs: list[object] = []
-
-    def call(source: object) -> None:
-        outputs.append(case.run(source, **options))
-
-    return [functools.partial(call, source) for source in case.inputs]
+def calls(case: Case, **options: Any) -> list[Call]:
+    return keeping_outputs([functools.partial(case.run, x, **options) for x in case.inputs])
 
 
 def measure(
