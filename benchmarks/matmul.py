@@ -13,5 +13,11 @@ ARGUMENTS = """
     --experts 128 1536 2048 8 --experts 8 28672 4096 2 --tokens 1 32 512 4096
 """
 
+
+def main() -> None:
+    if status := _benchmark.main(ARGUMENTS.split()):
+        raise SystemExit(status)
+
+
 if __name__ == "__main__":
-    raise SystemExit(_benchmark.main(ARGUMENTS.split()))
+    main()

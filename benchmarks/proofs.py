@@ -11,8 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from archflags_nvfp4._benchmark.turns import Time, print_table
 from benchmarks import processes
-from benchmarks.turns import Time, print_table
 
 LAUNCH = "import sys, archflags._build.isolate as it; sys.exit(it.launch(sys.argv[1:]))"
 CHECK = """
