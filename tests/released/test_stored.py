@@ -13,7 +13,6 @@ from tests.released.stored import CONVENTIONS, DATA, observe
 from tests.tools import run
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-MADE_ON = ["cpu"]
 
 
 def assert_same(actual, expected, where=""):
@@ -39,7 +38,7 @@ def assert_same(actual, expected, where=""):
         assert actual == expected, where
 
 
-@pytest.fixture(params=MADE_ON, ids="made-on-{}".format)
+@pytest.fixture(params=["cpu", "hopper"], ids="made-on-{}".format)
 def folder(request):
     return DATA / request.param
 
@@ -94,6 +93,15 @@ PROGRAMS = pytest.mark.parametrize(("name", "where"), [("layers", "/product"), (
 @PROGRAMS
 def test_exported_programs(name, where):
     check_program(DATA / "cpu" / f"{name}.pt2", where)
+
+
+@pytest.mark.gpu
+@PROGRAMS
+def test_programs_exported_on_hopper(name, where):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("only Hopper reads Hopper's packed weight")
+    program = check_program(DATA / "hopper" / f"{name}.pt2", where)
+    assert any("packed" in node.args for node in program.graph.nodes) == (name == "layers")
 
 
 @pytest.mark.parametrize(
