@@ -39,6 +39,9 @@ Action convert(Decoder& d) {
   if (from.is_integer()) return from_integer(d, to, Extend(from));
   if (to.is_integer()) return to_integer(d, to, from);
   if (to.bits == 32 && from.bits == 32) return saturate(d);
+  if (to.bits == 32 && from.kind == Type::kBfloat) {
+    return each_lane(d, [](u64 a) { return a << 16; });  // even a NaN keeps its bits
+  }
   if (to.bits <= from.bits || from.count == 2) d.need({"rn"});
   if (to.bits <= 8) d.need({"satfinite"});
 

@@ -39,11 +39,22 @@ Action reciprocal(Decoder& d) {
   return arithmetic<u64>(d, [](auto a) { return 1 / a; });
 }
 
+float fused(float a, float b, float c) { return std::fma(a, b, c); }
+
+// Of narrow values, whose product is exact. It can be a tie that `c` is too small to break in a
+// double, so an inexact sum is rounded to odd, which no later rounding takes for a tie.
+double fused(double a, double b, double c) {
+  const double product = a * b, sum = product + c, kept = sum - product;
+  const double lost = (product - (sum - kept)) + (c - kept);
+  const bool moves = std::abs(lost) > 0 && std::bit_cast<u64>(sum) % 2 == 0;
+  return moves ? std::nextafter(sum, lost * INFINITY) : sum;
+}
+
 Action fused_multiply_add(Decoder& d) {
   constexpr int kModes[] = {FE_TONEAREST, FE_TOWARDZERO, FE_UPWARD, FE_DOWNWARD};
   const int mode = kModes[d.choice({"rn", "rz", "rp", "rm"})];
   Action action =
-      arithmetic<u64, u64, u64>(d, [](auto a, auto b, auto c) { return std::fma(a, b, c); });
+      arithmetic<u64, u64, u64>(d, [](auto a, auto b, auto c) { return fused(a, b, c); });
   if (mode == FE_TONEAREST) return action;
   return [=](Warp& warp) {
     std::fesetround(mode);

@@ -5,6 +5,8 @@
 #include <cuda_fp4.h>
 #include <cuda_fp8.h>
 
+#include <cmath>
+
 namespace sim {
 
 float widen(Type type, uint64_t bits) {
@@ -22,6 +24,7 @@ float widen(Type type, uint64_t bits) {
 }
 
 uint64_t narrow(Type type, double value) {
+  if (std::isnan(value)) value = std::abs(value);  // the headers keep its sign, and a GPU does not
   if (type.kind == Type::kBfloat) return __nv_bfloat16_raw(__double2bfloat16(value)).x;
   switch (type.bits) {
     case 4:

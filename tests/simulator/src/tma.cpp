@@ -31,7 +31,8 @@ uint64_t Box::row_address(uint32_t row) const {
   return address;
 }
 
-// What lies outside the tensor is loaded as zeros, and is not stored.
+// What lies outside the tensor is loaded as zeros. A store skips only whole chunks, as on Hopper,
+// so it overwrites up to 15 bytes after a row that ends within one.
 void transfer(Warp& warp, const Box& box, uint32_t shared, const Access& access) {
   const int64_t first = box.corner[0] * box.map.element_bits / 8;
   const int64_t end = box.map.extents[0] * box.map.element_bits / 8;
@@ -45,12 +46,11 @@ void transfer(Warp& warp, const Box& box, uint32_t shared, const Access& access)
       if (access.use == Use::kWrite) std::memset(chunk, 0, kChunk);
       const int64_t column = first + byte;
       if (global == 0 || column < 0 || column >= end) continue;
-      const size_t inside = std::min<int64_t>(end - column, kChunk);
-      uint8_t* other = global_bytes(warp, global + column, inside);
       if (access.use == Use::kWrite) {
-        std::memcpy(chunk, other, inside);
+        const size_t inside = std::min<int64_t>(end - column, kChunk);
+        std::memcpy(chunk, global_bytes(warp, global + column, inside), inside);
       } else {
-        std::memcpy(other, chunk, inside);
+        std::memcpy(global_bytes(warp, global + column, kChunk), chunk, kChunk);
       }
     }
   }
