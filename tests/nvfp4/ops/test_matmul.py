@@ -76,7 +76,7 @@ def test_shapes_that_fill_four_multiprocessors(op, device, variant, m, n, k, lay
 
 
 @pytest.mark.parametrize("op, device, variant", gpu_cases("gemm"))
-@pytest.mark.parametrize("n, k", [(250, 832), (251, 848), (504, 848), (507, 848)])
+@pytest.mark.parametrize("n, k", [(250, 832), (248, 848), (251, 848), (504, 848), (507, 848)])
 def test_slices_that_fill_four_multiprocessors(op, device, variant, n, k):
     random = Random(device)
     a, b, bias = random.nvfp4(250, k), random.nvfp4(n, k), random.dense(n)
