@@ -165,4 +165,4 @@ def _or_torchs(toolkit: ToolkitLike) -> ToolkitLike:
 
 
 def _key(source: Source | PathLike) -> Source | str:
-    return source if isinstance(source, Source) else os.path.abspath(source)
+    return os.path.abspath(source) if isinstance(source, str | os.PathLike) else source

@@ -52,21 +52,27 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
+    if arguments and (name := arguments[0]) in _COMMANDS:
+        # Only the chosen command is set up: start-up is most of the time that a command takes.
+        command = argparse.ArgumentParser(
+            prog=f"archflags {name}",
+            description=_COMMANDS[name],
+            # Asking for the terminal's width would import shutil, and with it three compressors.
+            formatter_class=lambda prog: argparse.HelpFormatter(prog, width=78),
+        )
+        module = importlib.import_module(f".{name.replace('-', '_')}", __name__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+        # Options may stand between the words of a list. In some Pythons, parsing them so loses the
+        # "--" that protects a word with a leading dash.
+        parse = command.parse_args if "--" in arguments else command.parse_intermixed_args
+        return parse(arguments[1:])
     parser = argparse.ArgumentParser(
         prog="archflags", description="Turn CUDA arch lists into nvcc flags, and check the result."
     )
     parser.add_argument("--version", action="version", version=f"archflags {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        # Only the chosen command is imported: start-up is most of the time that a command takes.
-        if arguments[:1] == [name]:
-            module = importlib.import_module(f".{name.replace('-', '_')}", __name__)
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
-            # Options may stand between the words of a list. In some Pythons, parsing them so
-            # loses the "--" that protects a word with a leading dash.
-            parse = command.parse_args if "--" in arguments else command.parse_intermixed_args
-            return parse(arguments[1:])
+        commands.add_parser(name, help=summary)
     parser.parse_args(arguments)  # answers --help and --version, and refuses most of the rest
     parser.error("the command must come first")

@@ -2,26 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from .._rules.gpus import certain_features, known_gpus
+from .._rules.declaration import Needs
+from .._rules.errors import ArchError
+from .._rules.facts import TOOLKITS
+from .._rules.fit import fit_request
+from .._rules.gpus import best_target, certain_features, known_gpus
 from .._rules.parse import ArchList
 from .._rules.target import Image, Target, current_number, sort_images, torch_list
-from .._rules.toolkit import Toolkit
+from .._rules.toolkit import Toolkit, recorded_toolkit
 from .loading import Load, load
 
 
-def loads_by_gpu(arch_list: ArchList, toolkit: Toolkit) -> list[Load]:
+def loads_by_gpu(images: Iterable[Image], toolkit: Toolkit) -> list[Load]:
     """One for each GPU from the toolkit's oldest on, newer ones than the toolkit's too."""
     numbers = {current_number(target.number) for target in toolkit.targets}
     gpus = numbers.union(gpu for gpu in known_gpus() if gpu > min(numbers))
-    images = arch_list.images
+    images = tuple(images)
     return [load(images, gpu) for gpu in sorted(gpus)]
 
 
-def future_ptx(arch_list: ArchList) -> Image | None:
+def future_ptx(images: Iterable[Image]) -> Image | None:
     """What a GPU of a family that does not exist yet would get."""
-    return max((i for i in arch_list.images if i.ptx and not i.target.suffix), default=None)
+    return max((i for i in images if i.ptx and not i.target.suffix), default=None)
+
+
+def fix(result: Load, toolkit: Toolkit, needs: Needs) -> str:
+    """The entry that would give this GPU code, or more features; "" if the source has no more."""
+    if result.image and not result.lacks:
+        return ""
+    wanted = best_target(result.gpu)
+    toolkits = [each for each in (toolkit, *map(recorded_toolkit, TOOLKITS)) if each.find(wanted)]
+    for each in toolkits:
+        target = each.find(wanted) or wanted
+        gained = load(would_build(Image(target), each, needs), result.gpu)
+        if gained.image and (not result.image or set(gained.features) > set(result.features)):
+            return f"add {target}" if each is toolkit else f"add {wanted}, with CUDA {each.release}"
+    return "" if toolkits else f"add {wanted}"
+
+
+def would_build(entry: Image, toolkit: Toolkit, needs: Needs) -> tuple[Image, ...]:
+    """What one more entry would give the source."""
+    try:
+        return fit_request((entry,), toolkit, needs)
+    except ArchError:  # its archs and requires disagree there
+        return ()
 
 
 def remarks(arch_list: ArchList, loads: Sequence[Load]) -> list[str]:

@@ -13,6 +13,8 @@ from tests.tools import ROOT
 
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md")}
 ARCH_LISTS = PAGES["arch-lists.md"]
+WITH_EXAMPLES = ("arch-lists.md", "declarations.md")
+COMMAND = re.compile(r"(?m)^\$ archflags (.*)\n((?:[^$`].*\n)+)")
 
 
 def test_the_generated_tables_are_current():
@@ -22,13 +24,15 @@ def test_the_generated_tables_are_current():
     assert "| `wgmma` |" in ARCH_LISTS
 
 
-def test_the_python_examples():
-    failed, attempted = doctest.testfile(str(ROOT / "docs/arch-lists.md"), module_relative=False)
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
+def test_the_python_examples(page):
+    failed, attempted = doctest.testfile(str(ROOT / "docs" / page), module_relative=False)
     assert (failed, attempted > 0) == (0, True)
 
 
 @pytest.mark.parametrize(
-    ("command", "shown"), re.findall(r"(?m)^\$ archflags (.*)\n((?:[^$`].*\n)+)", ARCH_LISTS)
+    ("command", "shown"),
+    [found for page in WITH_EXAMPLES for found in COMMAND.findall(PAGES[page])],
 )
 def test_the_commands(cli, command, shown):
     _, out, err = cli(*shlex.split(command))

@@ -50,3 +50,17 @@ def test_closed_and_full_streams(redirect, status, last_line):
     result = run(need_tool("bash"), "-c", command, sys.executable, cwd=ROOT, check=False)
     [line] = result.stdout.splitlines()
     assert result.returncode == status and line.endswith(last_line)
+
+
+def test_an_old_python_gets_one_line():
+    pretend = "import runpy, sys; sys.version_info = (3, 9); runpy._run_module_as_main('archflags')"
+    result = run(sys.executable, "-c", pretend, cwd=ROOT, check=False)
+    [line] = result.stdout.splitlines()
+    assert result.returncode == 1 and "archflags needs Python 3.10 or later" in line
+
+
+def test_flags_imports_nothing_that_is_slow_and_needless():
+    command = ["-X", "importtime", "-m", "archflags", "flags", "9.0", "--cuda=13.0"]
+    imported = set(run(sys.executable, "-S", *command, cwd=ROOT).stdout.split())
+    assert "archflags._rules.fit" in imported
+    assert not imported & {"dataclasses", "inspect", "json", "pathlib", "shutil", "subprocess"}

@@ -41,6 +41,32 @@ def test_each_gpu_by_name(cli):
     assert (result["future"], result["remarks"]) == ("compute_90", [])
 
 
+def test_a_declarations_effect(cli):
+    options = ["--archs", "8.0+PTX 9.0a", "--gpus", "!=8.6"]
+    result = explain(cli, "7.5 8.6 9.0 12.0+PTX", *options)
+    assert [entry["built"] for entry in result["entries"]] == [[], [], ["sm_90a"], ["compute_80"]]
+    assert (result["images"], result["future"]) == (["compute_80", "sm_90a"], "compute_80")
+    gpus = {gpu["gpu"]: (gpu["gets"], gpu["fix"]) for gpu in result["gpus"]}
+    assert [gpus[gpu] for gpu in ("7.5", "9.0", "12.1")] == [
+        ("nothing", None),
+        ("native", None),
+        ("jit", None),
+    ]
+    assert len(result["notices"]) == 2 and result["left_out"] is None
+
+
+def test_a_source_that_is_left_out(cli):
+    result = cli(
+        "explain", "--requires=tcgen05", "--min-cuda=13.1", "--default=70 100", "--cuda=13"
+    )
+    lines = {line.split()[0]: line for line in result.out.splitlines() if line}
+    assert result.status == 0
+    assert lines["70"].endswith("dropped") and lines["100"].endswith("skipped by the source")
+    assert lines["10.3"].endswith("(the source is left out; add 10.3a, with CUDA 13.1)")
+    assert lines["12.0"].endswith("(the source is not for this GPU)")
+    assert lines["left"] == "left out: it needs CUDA 13.1 or later, not 13.0"
+
+
 def test_the_table(cli, monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "12.0")
     result = cli("explain", "--cuda", "13.0")

@@ -9,7 +9,9 @@ import archflags
 from archflags import _machine
 from archflags._rules.facts import GPUS
 from archflags._rules.fit import fit_to_source
+from archflags._rules.gpus import known_gpus
 from archflags._rules.parse import spell_entries
+from archflags._rules.target import dotted, torch_list
 from tests.helper.rules import strategies
 from tests.tools import cuobjdump_images, run
 
@@ -51,6 +53,60 @@ def test_every_image_has_the_features_and_every_change_a_notice(data, toolkit):
     # The backend hands the list to CMake in this spelling.
     assert fit(spell_entries(resolved), toolkit, needs).images == result.images
     assert archflags.parse(str(resolved)).images == resolved.images
+
+
+@settings(max_examples=300)
+@given(st.data(), strategies.toolkits)
+def test_equal_lists_build_equally(data, toolkit):
+    """Each spelling has the same images as the list, in other entries."""
+    typed = archflags.parse(data.draw(strategies.lists(toolkit)))
+    needs, other_toolkit = data.draw(strategies.needs(toolkit)), data.draw(strategies.toolkits)
+    asked = [image for entry in typed.entries for image in entry.images]
+    keywords = [entry.text for entry in typed.entries if not entry.images]
+    spellings = [
+        [entry.text for entry in reversed(typed.entries)],
+        [typed.text, *(image.name for image in asked if not image.ptx)],
+        [typed.text, *map(str, asked)],
+        [*keywords, *map(str, asked)],
+        [*keywords, torch_list(asked)],
+        [*keywords, spell_entries(typed)],
+        [str(typed)],
+    ]
+
+    def outcome(arch_list, toolkit):
+        with contextlib.suppress(archflags.ArchError):
+            return fit(archflags.resolve(arch_list, toolkit, "drop"), toolkit, needs).images
+
+    others = [archflags.parse(" ".join(words)) for words in spellings]
+    assert others[0] == typed
+    for other in others:
+        if other == typed:
+            assert hash(other) == hash(typed)
+            assert all(outcome(other, t) == outcome(typed, t) for t in (toolkit, other_toolkit))
+
+
+@settings(max_examples=200)
+@given(st.data(), strategies.toolkits)
+def test_with_nearest_the_order_of_archs_does_not_count(data, toolkit):
+    text, needs = data.draw(strategies.lists(toolkit)), data.draw(strategies.needs(toolkit))
+    archs = tuple(data.draw(st.permutations(needs.archs)))
+    one, other = needs._replace(nearest=True), needs._replace(nearest=True, archs=archs)
+    assert fit(text, toolkit, one).images == fit(text, toolkit, other).images
+
+
+@settings(max_examples=200)
+@given(st.data(), strategies.toolkits)
+def test_with_the_newest_ptx_a_gpu_that_loses_its_code_is_named(data, toolkit):
+    text, extra = data.draw(strategies.lists(toolkit)), data.draw(strategies.entries(toolkit))
+    before, after = (archflags.resolve(t, toolkit, ptx="newest") for t in (text, f"{text} {extra}"))
+    for gpu in known_gpus():
+        if any(i.runs_on(gpu) for i in before) and not any(i.runs_on(gpu) for i in after):
+            assert dotted(gpu) in after.notices[-1].partition("nothing for ")[2].split(", ")
+    needs = data.draw(strategies.needs(toolkit))
+    without = fit(text, toolkit, needs).images
+    changed = set(fit_to_source(before, toolkit, needs).images).symmetric_difference(without)
+    assert all(image.ptx and image not in without for image in changed)
+    assert needs.prefer or not any(image.target.suffix for image in changed)
 
 
 def draw_images(data, nvcc):
