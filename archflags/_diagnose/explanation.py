@@ -20,7 +20,7 @@ def loads_by_gpu(images: Iterable[Image], toolkit: Toolkit) -> list[Load]:
     numbers = {current_number(target.number) for target in toolkit.targets}
     gpus = numbers.union(gpu for gpu in known_gpus() if gpu > min(numbers))
     images = tuple(images)
-    return [load(images, gpu) for gpu in sorted(gpus)]
+    return [load(images, gpu, toolkit.version) for gpu in sorted(gpus)]
 
 
 def future_ptx(images: Iterable[Image]) -> Image | None:

@@ -89,7 +89,9 @@ class Source:
     def __str__(self) -> str:
         if self.op:
             return f"{self.op}:{self.variant}"
-        return ", ".join(map(os.path.basename, self.paths))
+        shown = self.paths if len(self.paths) <= 4 else self.paths[:3]
+        rest = len(self.paths) - len(shown)
+        return ", ".join(map(os.path.basename, shown)) + (f" and {rest} more" if rest else "")
 
     def __repr__(self) -> str:
         return f"<Source {self}>"

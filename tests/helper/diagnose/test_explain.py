@@ -41,6 +41,12 @@ def test_each_gpu_by_name(cli):
     assert (result["future"], result["remarks"]) == ("compute_90", [])
 
 
+@pytest.mark.parametrize(("cuda", "image"), [("13.1", None), ("13.2", "sm_80")])
+def test_an_orin_takes_desktop_code_from_cuda_13_2(cli, cuda, image):
+    gpus = cli("explain", "8.0", "--cuda", cuda, "--json").json["gpus"]
+    assert [gpu["image"] for gpu in gpus if gpu["gpu"] == "8.7"] == [image]
+
+
 def test_a_declarations_effect(cli):
     options = ["--archs", "8.0+PTX 9.0a", "--gpus", "!=8.6"]
     result = explain(cli, "7.5 8.6 9.0 12.0+PTX", *options)

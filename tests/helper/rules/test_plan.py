@@ -39,6 +39,10 @@ def test_a_declaration_beats_a_plain_path():
     assert plan["a.cu"].left_out
 
 
+def test_a_long_declaration_has_a_short_name():
+    assert str(Source([f"src/{i}.cu" for i in range(150)])) == "0.cu, 1.cu, 2.cu and 147 more"
+
+
 def test_macros():
     def defines(*declared):
         sources = [Source(f"{i}.cu", **each) for i, each in enumerate(declared)]
