@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from . import _cubin, _payload, _ptx, _sass
 from ._archives import MAX_UNPACKED
-from ._fatbin import Code, Kernel, Payload, Stored
+from ._contents import Code, Kernel, Payload, Stored
 from ._region import BinaryError
 from ._stubs import ABORT, FEATURES, MMA, Does, why_stub
 

@@ -6,11 +6,15 @@ but headers never are, so only a `CodeReader` unpacks anything.
 
 from __future__ import annotations
 
+import functools
 import struct
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 from ._region import BinaryError, Region
+
+if TYPE_CHECKING:
+    from ._contents import Code, Reader, Stored
 
 MAGIC = struct.pack("<I", 0xBA55ED50)
 MAX_IMAGES_PER_UNIT = 65_536
@@ -29,17 +33,6 @@ _LZ4, _ZSTD = 0x2000, 0x8000
 _LARGEST_EMPTY_CUBIN = 4096
 
 
-class Kernel(NamedTuple):
-    name: str  # mangled
-    stub: str  # why it cannot do its work, such as "it only exits"; "" if it can
-    uses: frozenset[str]  # those of wgmma, tcgen05 and nvfp4_mma_sync whose MMA it has
-
-
-class Code(NamedTuple):
-    kernels: tuple[Kernel, ...]
-    unchecked: str  # why stubs were not looked for, and `kernels` may be empty; "" if they were
-
-
 class Entry(NamedTuple):
     name: str  # "sm_120f", "compute_90", "lto_90"; "kind64_90" for a kind that we do not know
     size: int  # bytes of the file that its payload takes
@@ -47,26 +40,6 @@ class Entry(NamedTuple):
     isa: tuple[int, int] | None = None  # the version of PTX
     empty: bool = False  # a cubin that is seen to have no code
     code: Code | None = None  # only if a CodeReader read it
-
-
-class Payload(NamedTuple):
-    stored: Region
-    packing: str
-    size: int  # when unpacked
-
-
-class Stored(NamedTuple):
-    """Where an image's bytes are."""
-
-    name: str
-    arch: int
-    payload: Payload
-    span: slice  # of the unpacked payload
-
-
-class Reader(Protocol):
-    def read(self, images: Sequence[Stored], leftover: bool) -> list[Code | None]:
-        """What is inside each image of one translation unit."""
 
 
 class Host(NamedTuple):
@@ -101,27 +74,20 @@ class _Header(NamedTuple):
     flags: int
     unpacked_size: int
 
-    @property
-    def image(self) -> str:
-        suffix = "f" if self.flags & _FAMILY_SPECIFIC else ""
-        suffix = "a" if self.flags & _ARCH_SPECIFIC else suffix
-        prefix = _PREFIXES.get(self.kind) or f"kind{self.kind}"
-        return f"{prefix}_{self.arch}{suffix}"
 
-    @property
-    def packing(self) -> str:
-        return ZSTD if self.flags & _ZSTD else LZ4 if self.flags & _LZ4 else ""
+@functools.lru_cache(maxsize=256)
+def _name(kind: int, arch: int, flags: int) -> str:
+    suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else ""
+    return f"{_PREFIXES.get(kind) or f'kind{kind}'}_{arch}{suffix}"
 
-    def entry(self, size: int, packing: str, empty: bool = False) -> Entry:
-        isa = (self.major, self.minor) if self.kind == _PTX else None
-        return Entry(self.image, size, packing, isa, empty)
 
-    def payload(self, entry: Region) -> Payload:
-        stored = entry.part(self.header_size, self.payload_size, "an image")
-        if not self.packing:
-            return Payload(stored, "", stored.size)
-        packed = stored.part(0, self.packed_size, "a packed image")
-        return Payload(packed, self.packing, self.unpacked_size)
+def _packing(header: _Header) -> str:
+    return ZSTD if header.flags & _ZSTD else LZ4 if header.flags & _LZ4 else ""
+
+
+def _entry(header: _Header, size: int, packing: str, empty: bool = False) -> Entry:
+    isa = (header.major, header.minor) if header.kind == _PTX else None
+    return Entry(_name(header.kind, header.arch, header.flags), size, packing, isa, empty)
 
 
 def fatbin_units(
@@ -152,39 +118,48 @@ def _entries(body: Region, leftover: bool, reader: Reader | None) -> tuple[Entry
     stored: list[Stored] = []
     offset = 0
     while offset < body.size:
-        header = _Header(*body.unpack(_ENTRY, offset, "an image header"))
+        header = _Header._make(body.unpack(_ENTRY, offset, "an image header"))
         if header.header_size < _ENTRY.size:
             raise body.damaged(f"an image header claims a size of {header.header_size} bytes")
-        entry = body.part(offset, header.header_size + header.payload_size, "an image")
+        size, packing = header.payload_size, _packing(header)
+        payload = body.part(offset + header.header_size, size, "an image")
+        members = []
         if header.kind == _CONCATENATED:
-            members = _members(entry.part(0, header.header_size, "an image header"), header)
+            members = _members(body.part(offset, header.header_size, "an image header"), header)
             # Members record unpacked sizes. Each is charged its share of the stream.
             unpacked = sum(member.payload_size for member in members) or 1
-            for member in members:
-                share = header.payload_size * member.payload_size // unpacked
-                entries.append(member.entry(share, header.packing))
-                if reader:
-                    span = slice(member.header_size, member.header_size + member.payload_size)
-                    stored.append(Stored(member.image, member.arch, header.payload(entry), span))
+            entries += [_entry(m, size * m.payload_size // unpacked, packing) for m in members]
         else:
-            entries.append(
-                header.entry(header.payload_size, header.packing, _is_empty(header, entry))
-            )
-            if reader:
-                stored.append(Stored(header.image, header.arch, header.payload(entry), slice(None)))
+            entries.append(_entry(header, size, packing, not packing and _is_empty(payload)))
+        if reader:
+            stored += _stored(header, members, payload)
         _check_count(body, len(entries))
-        offset += entry.size
+        offset += header.header_size + size
     if reader:
         codes = reader.read(stored, leftover)
         entries = [each._replace(code=code) for each, code in zip(entries, codes, strict=True)]
     return tuple(entries)
 
 
-def _is_empty(header: _Header, entry: Region) -> bool:
-    if header.packing or header.payload_size > _LARGEST_EMPTY_CUBIN:
-        return False
-    data = entry.peek(header.header_size, header.payload_size)
+def _is_empty(payload: Region) -> bool:
+    data = payload.peek(0, payload.size) if payload.size <= _LARGEST_EMPTY_CUBIN else b""
     return data.startswith(b"\x7fELF") and b".text." not in data
+
+
+def _stored(header: _Header, members: list[_Header], region: Region) -> Iterator[Stored]:
+    from ._contents import Payload, Stored
+
+    payload = Payload(region, "", region.size)
+    if packing := _packing(header):
+        packed = region.part(0, header.packed_size, "a packed image")
+        payload = Payload(packed, packing, header.unpacked_size)
+    if header.kind != _CONCATENATED:
+        yield Stored(
+            _name(header.kind, header.arch, header.flags), header.arch, payload, slice(None)
+        )
+    for each in members:
+        span = slice(each.header_size, each.header_size + each.payload_size)
+        yield Stored(_name(each.kind, each.arch, each.flags), each.arch, payload, span)
 
 
 def _members(region: Region, outer: _Header) -> list[_Header]:

@@ -25,7 +25,7 @@ def demangle(names: Sequence[str]) -> list[str]:
 def each_demangled(names: Sequence[str]) -> Iterator[str]:
     """As `demangle`, one at a time: a CUTLASS kernel's name can take 100 kB."""
     # Relocatable code puts the file's name before that of a static kernel.
-    found = [re.fullmatch(r"(?:__nv_static_\w+?_)?(_Z\w+)", name, re.ASCII) for name in names]
+    found = [re.fullmatch(r"(?:__nv_static_\w{1,300}?_)?(_Z\w+)", name, re.ASCII) for name in names]
     lines = _filter([match[1] for match in found if match])
     for name, match in zip(names, found, strict=True):
         yield next(lines, name) if match else name

@@ -7,7 +7,8 @@ import functools
 import importlib
 from collections.abc import Callable
 
-from ._fatbin import ZSTD, Payload
+from ._contents import Payload
+from ._fatbin import ZSTD
 
 # Takes the packed bytes and the size that they claim. Returns at most that many bytes, or raises.
 _Unpack = Callable[[bytes, int], bytes]

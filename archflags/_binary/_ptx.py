@@ -23,7 +23,7 @@ _MMAS = {
     Does.NVFP4_MMA_SYNC: b"kind::mxf4nvf4.block_scale.scale_vec::4X.f32",
 }
 # A breakpoint that neither ends its block nor its function.
-_MIDWAY = rb"brkpt;(?:\s|//[^\n]*\n|\.loc[^\n]*\n)*(?!bra|ret)[a-z@{]"
+_MIDWAY = rb"brkpt;(?:\s|(?://|\.loc).{0,200}\n){0,40}(?!bra|ret)[a-z@{]"
 
 
 def read_ptx(text: bytes) -> dict[str, Does | None]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -92,8 +91,8 @@ def _cudart(file: Region, rows: Region, row: struct.Struct, stride: int) -> int 
     strings = rows.unpack(row, link * stride, "a section header")[2]
     for tag, value in struct.iter_unpack("<QQ", tags[: len(tags) // 16 * 16]):
         name = file.peek(strings + value, 16) if tag == _DT_NEEDED else b""
-        if found := re.match(rb"libcudart\.so\.(\d+)", name):
-            return int(found[1])
+        if name.startswith(b"libcudart.so.") and name[13:15].isdigit():
+            return int(name[13:15])
     return None
 
 

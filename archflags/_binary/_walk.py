@@ -6,10 +6,14 @@ import enum
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from . import _archives, _fatbin, _sections
-from ._fatbin import Host, Reader, Unit
+from ._fatbin import Host, Unit
 from ._region import BinaryError, Region
+
+if TYPE_CHECKING:
+    from ._contents import Reader
 
 MAX_NESTING = 4
 # Most of an installed package, and not worth opening.

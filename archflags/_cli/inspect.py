@@ -8,12 +8,11 @@ import sys
 from typing import TYPE_CHECKING
 
 from .. import _binary
-from .._choose import choose, report
 from .._diagnose.inspection import Inspection
 from .._rules.errors import ArchError
 from .._rules.parse import DIALECTS, parse
 from .._rules.target import Image, merge_images
-from . import _inspect_text, _options
+from . import _inspect_text
 from ._output import add_json_option, print_json, printable
 from ._progress import with_progress
 
@@ -44,7 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--strict", action="store_true", help="apply --gpu and --expect to every group")
     add("--dialect", type=str.lower, choices=DIALECTS, default="torch", help="of the expected list")
-    _options.add_toolkit_options(parser)
+    release = parser.add_mutually_exclusive_group().add_argument
+    release("--cuda", metavar="X.Y", help="the CUDA release in use, or of the expected list")
+    release("--nvcc", metavar="PATH", help="take that release from this nvcc")
     add_json_option(parser)
 
 
@@ -83,7 +84,8 @@ def run(args: argparse.Namespace) -> int:
     sys.stdout.flush()  # keep the warnings below what they are about
     warnings = [text for verdict in found.verdicts for text in verdict.warnings]
     warnings += [text for kernels in found.kernels for text in kernels.unchecked]
-    report(f"warning: {printable(text)}" for text in dict.fromkeys(warnings))
+    for text in dict.fromkeys(warnings):
+        print(f"archflags: warning: {printable(text)}", file=sys.stderr)
     return 0 if found.ok else 1
 
 
@@ -109,6 +111,9 @@ def _inspect(
 
 
 def _expected_images(args: argparse.Namespace) -> tuple[Image, ...]:
+    from .._choose import choose, report
+    from . import _options
+
     expected = parse(" ".join(args.expect), args.dialect, origin="--expect")
     if not expected:
         raise ArchError("--expect is empty, so it would check nothing; is its variable set?")

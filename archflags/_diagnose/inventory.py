@@ -78,14 +78,16 @@ class Inventory:
         found: Counter[_Key] = Counter()
         sizes: defaultdict[_Key, Counter[str]] = defaultdict(Counter)
         for unit in units:
-            key = _Key(frozenset(entry.name for entry in unit.entries), unit.leftover)
+            key = _Key(frozenset([entry.name for entry in unit.entries]), unit.leftover)
             if key not in found and key not in self._groups:
                 self._make_room(file, len(key.names))
             found[key] += 1
             image_bytes = sizes[key]
             for entry in unit.entries:
                 image_bytes[entry.name] += entry.size
-                self._tallies[entry.name].add(1, entry.size)
+                tally = self._tallies[entry.name]
+                tally.count += 1
+                tally.bytes += entry.size
         inputs = [images_named(key.names) for key in found if key.leftover]
         relinking = Relinking(inputs)
         for key, count in found.items():
