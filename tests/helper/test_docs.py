@@ -13,7 +13,7 @@ from tests.tools import ROOT
 
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md")}
 ARCH_LISTS = PAGES["arch-lists.md"]
-WITH_EXAMPLES = ("arch-lists.md", "declarations.md")
+WITH_EXAMPLES = ("arch-lists.md", "declarations.md", "migration.md")
 COMMAND = re.compile(r"(?m)^\$ archflags (.*)\n((?:[^$`].*\n)+)")
 
 
