@@ -23,6 +23,7 @@ __global__ void __launch_bounds__(kReduceThreads)
   struct alignas(4 * kWidth) Sums {
     float at[kWidth];
   };
+  __builtin_assume(slices > 1);  // or up to half of the code is for no slices
   if constexpr (kDependent) nvfp4::wait_for_previous_kernel();
   const float scale = epilogue.scale();
   const int64_t stride = int64_t{gridDim.x} * kReduceThreads * kWidth;

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from archflags_nvfp4._selftest.cases import CASES
 from tests.tools import ROOT, need_tool, run
 
 MAX_EXTENT = 2**31 - 1024
@@ -17,6 +18,7 @@ MAX_EXTENT = 2**31 - 1024
 MULTIPROCESSORS = (20, 36, 48, 70, 84, 170, 188)
 LAYERS = [(4096, 4096), (6144, 4096), (14336, 4096), (4096, 14336)]
 DEPTHS = {(16, 32): 256, (64, 128): 128, (128, 128): 128, (128, 256): 128}
+KERNELS = {(*tile, False) for tile in DEPTHS} | {(128, 128, True)}
 
 every_gpu = pytest.mark.parametrize("sms", MULTIPROCESSORS)
 
@@ -115,4 +117,15 @@ def test_k_is_split_for_a_5090_where_a_spark_is_full_without(plan):
 def test_every_kernel_is_chosen_for_some_layer(plan, sms):
     problems = itertools.product((1, 64, 256, 512, 1024, 4096), LAYERS, (False, True))
     chosen = {plan(m, n, k, sms, tma)[:3] for m, (n, k), tma in problems}
-    assert chosen == {(*tile, False) for tile in DEPTHS} | {(128, 128, True)}
+    assert chosen == KERNELS
+
+
+@pytest.mark.parametrize("sms", [48, 170])
+def test_the_selftest_reaches_every_kernel(plan, sms):
+    def choose(mnk, layout="swizzled", splits=0, **_):
+        _, n, k = mnk
+        return plan(*mnk, sms, layout == "swizzled" and k % 64 == 0 and n % 2 == 0, splits)
+
+    plans = [choose(**case.keywords) for case in CASES["gemm"]]
+    assert {each[:3] for each in plans} == KERNELS
+    assert {each.slices > 1 for each in plans if each.tma} == {False, True}

@@ -183,6 +183,10 @@ def _matmul_cases(op: str) -> Iterator[Case]:
     yield case(mnk=(9, 40_008, 96), dtype=BF16, bias=True)  # several small tiles for each SM
     yield case(mnk=(2600, 3080, 288), dtype=BF16, bias=True)  # and several large ones
     yield case(mnk=(300, 12_296, 1568), dtype=FP16)
+    if op == "gemm":  # for sm12x: its TMA kernel, whole and sliced, and its other square tile
+        yield case(mnk=(1000, 2040, 832), dtype=FP16, bias=True)
+        yield case(mnk=(1000, 2040, 832), dtype=BF16, splits=3)
+        yield case(mnk=(2298, 632, 288), dtype=BF16)
 
 
 CASES: dict[str, list[Case]] = {

@@ -11,7 +11,9 @@ from tests.nvfp4.duties import for_each
 from tests.nvfp4.products import LAYOUTS, OPS, Random, direct, gpu_cases, plainly, product
 from tests.nvfp4.sanitizer import clean_output
 
-SHAPES = [(m, 136, k) for m in (1, 9, 20, 40, 70) for k in (48, 2624)] + [(1700, 2056, 464)]
+SHAPES = [(m, 136, k) for m in (1, 9, 20, 40, 70) for k in (48, 2624)]
+SHAPES += [(1700, 2056, 464), (1786, 6136, 288), (1000, 2040, 832), (60, 8200, 1056)]
+SHAPES += [(250, 6136, 288)]
 
 
 @pytest.mark.gpu
