@@ -2,10 +2,12 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "api/checks.h"
 #include "api/device_scope.h"
 #include "api/error.h"
+#include "api/which.h"
 #include "common/format.h"
 
 using namespace nvfp4::api;
@@ -41,6 +43,27 @@ nvfp4_status nvfp4_driver_loads(int32_t device, const char* op, const char* vari
       return;
     }
     fail(NVFP4_INVALID_ARGUMENT, op, ":", variant, " was not built; nvfp4_table lists what was");
+  });
+}
+
+nvfp4_status nvfp4_which(const nvfp4_call* call, const char* op, const void* args, int32_t gpu,
+                         const nvfp4_verdict** verdicts, int32_t* count) {
+  return guarded([&] {
+    require(call && op && verdicts && count, "call, op, verdicts and count must not be null");
+    require(gpu >= 0, "gpu is ", gpu, "; pass a capability such as 121 for 12.1, or 0");
+    const int capability = gpu ? gpu : DeviceScope(call->device).device().capability;
+    const Question question = {op, args, capability, call->variant};
+    thread_local std::optional<Verdicts> answer;
+    thread_local std::vector<nvfp4_verdict> views;
+    answer = which_matmul(question);
+    if (!answer) answer = which_converter(question);
+    require(answer.has_value(), "there is no op '", op, "'; nvfp4_table lists them");
+    views.clear();
+    for (const auto& [variant, reason] : *answer) {
+      views.push_back({variant, reason.empty() ? nullptr : reason.c_str()});
+    }
+    *verdicts = views.data();
+    *count = views.size();
   });
 }
 

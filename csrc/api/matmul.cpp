@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <string>
+#include <type_traits>
 
 #include "api/checks.h"
 #include "api/device_scope.h"
 #include "api/error.h"
 #include "api/select.h"
+#include "api/which.h"
 #include "common/matmul.h"
 
 namespace nvfp4::api {
@@ -162,6 +164,24 @@ void fill(const nvfp4_call& call, const GroupedGemm& p) {
   for (int g = 0; g < p.groups; ++g) fill(call, p.out[g], p.a[g].rows, p.b[g].rows, nullptr);
 }
 
+template <class Problem>
+auto judge(const Problem& problem) {
+  return [&problem](const MatmulVariant<Problem>& variant) {
+    if (const char* reason = variant.rejects(problem)) return Opinion{reason};
+    return Opinion{nullptr, variant.defers ? variant.defers(problem) : nullptr};
+  };
+}
+
+template <class Args>
+Verdicts which(const Question& question) {
+  require(question.args != nullptr, "args is null; pass the address of the op's arguments");
+  const auto problem = checked(*static_cast<const Args*>(question.args), Purpose::kMeasure);
+  using Variant = MatmulVariant<std::remove_const_t<decltype(problem)>>;
+  if (needs_variant(problem)) return verdicts<Variant>(question, judge(problem));
+  return verdicts<Variant>(
+      question, [](const Variant&) { return Opinion{"an empty product needs no kernel"}; });
+}
+
 // Returns the size of the workspace.
 template <class Args>
 size_t dispatch(const char* op, const nvfp4_call* call, const Args* args, Purpose purpose) {
@@ -175,10 +195,8 @@ size_t dispatch(const char* op, const nvfp4_call* call, const Args* args, Purpos
   problem.device = scope.device();
   problem.stream = static_cast<cudaStream_t>(call->stream);
   problem.workspace = call->workspace;
-  problem.forced = call->variant != nullptr;
-  const auto rejects = [&](const auto& entry) { return entry.rejects(problem); };
   const auto& variant =
-      select<MatmulVariant<decltype(problem)>>(op, problem.device, *call, rejects);
+      select<MatmulVariant<decltype(problem)>>(op, problem.device, *call, judge(problem));
   const size_t bytes = variant.workspace_bytes(problem);
   if (purpose == Purpose::kRun) {
     check_workspace(*call, bytes);
@@ -201,6 +219,16 @@ nvfp4_status run(const char* op, const nvfp4_call* call, const Args* args) {
 }
 
 }  // namespace
+
+std::optional<Verdicts> which_matmul(const Question& question) {
+  const std::string_view op = question.op;
+  if (op == "gemm") return which<nvfp4_gemm_args>(question);
+  if (op == "linear") return which<nvfp4_linear_args>(question);
+  if (op == "grouped_gemm") return which<nvfp4_grouped_gemm_args>(question);
+  if (op == "grouped_linear") return which<nvfp4_grouped_linear_args>(question);
+  return std::nullopt;
+}
+
 }  // namespace nvfp4::api
 
 using nvfp4::api::measure;

@@ -18,10 +18,11 @@ nvfp4_status with_packing(const nvfp4_call* call, const nvfp4_tensor* w, const U
     require(call != nullptr, "call is null; pass the address of an nvfp4_call");
     check_tensor("w", w);
     const DeviceScope scope(call->device);
-    const auto rejects = [](const Variant& variant) {
-      return variant.packing ? nullptr : "it has no packed layout, so use the weight as it is";
+    const auto judge = [](const Variant& variant) {
+      return Opinion{variant.packing ? nullptr
+                                     : "it has no packed layout, so use the weight as it is"};
     };
-    use(*select<Variant>("linear", scope.device(), *call, rejects).packing);
+    use(*select<Variant>("linear", scope.device(), *call, judge).packing);
   });
 }
 

@@ -6,6 +6,7 @@
 #include "api/device_scope.h"
 #include "api/error.h"
 #include "api/select.h"
+#include "api/which.h"
 #include "common/quantize.h"
 
 using namespace nvfp4;
@@ -14,7 +15,7 @@ using namespace nvfp4::api;
 namespace {
 
 // Every variant runs every mode, so that no mode depends on which GPU this is.
-constexpr auto accept_all = [](const auto&) -> const char* { return nullptr; };
+constexpr auto accept_all = [](const auto&) { return Opinion{}; };
 
 // Keeps the kernels' counts of tiles and thread blocks within 31 bits.
 constexpr int64_t kMaxElements = int64_t{1} << 38;
@@ -128,12 +129,34 @@ void check_splits(const int64_t* splits, int32_t count, int64_t rows) {
 
 }  // namespace
 
+std::optional<Verdicts> nvfp4::api::which_converter(const Question& question) {
+  const std::string_view op = question.op;
+  if (op == "quantize") return verdicts<ConvertVariant<Quantize>>(question, accept_all);
+  if (op == "split_quantize") return verdicts<ConvertVariant<SplitQuantize>>(question, accept_all);
+  if (op == "dequantize") return verdicts<ConvertVariant<Dequantize>>(question, accept_all);
+  return std::nullopt;
+}
+
 nvfp4_status nvfp4_quantize(const nvfp4_call* call, const nvfp4_matrix* x,
                             const nvfp4_quantize_options* options, const nvfp4_tensor* rowwise,
                             const nvfp4_tensor* columnwise) {
   return guarded([&] {
     Quantize problem{};
     describe(problem, x, options, rowwise, columnwise);
+    run("quantize", problem, &x->rows, 1, call);
+  });
+}
+
+nvfp4_status nvfp4_quantize_scaled(const nvfp4_call* call, const nvfp4_matrix* x,
+                                   const float* scale, int32_t is_divisor,
+                                   const nvfp4_tensor* rowwise) {
+  return guarded([&] {
+    check_pointer("scale", scale, alignof(float));
+    require(rowwise != nullptr, "rowwise is null; pass the address of an nvfp4_tensor");
+    const nvfp4_quantize_options options = {scale, nullptr, 0};
+    Quantize problem{};
+    describe(problem, x, &options, rowwise, nullptr);
+    problem.calibration = is_divisor ? Calibration::kDivisor : Calibration::kGlobalScale;
     run("quantize", problem, &x->rows, 1, call);
   });
 }

@@ -8,12 +8,34 @@
 
 namespace nvfp4::api {
 
-// The first variant of `op` that loads on the device, is enabled, and for which `rejects(entry)`
-// gives no reason.
-template <class Entry, class Rejects>
+// What a variant says of a problem. Each member is a reason, or null.
+struct Opinion {
+  const char* rejects = nullptr;
+  const char* defers = nullptr;
+};
+
+// The first variant of `op` that loads on the GPU, is enabled, and whose `judge(entry)` has no
+// objection. If there is none, the first that only defers.
+template <class Entry, class Judge>
+archflags::Selection<Entry> choose(const char* op, int gpu, const char* forced,
+                                   const Judge& judge) {
+  const bool named = forced != nullptr && *forced != '\0';
+  bool deferred = false;
+  auto selection = archflags::select<Entry>(op, gpu, forced, [&](const Entry& entry) {
+    const Opinion opinion = judge(entry);
+    if (opinion.rejects || named) return opinion.rejects;
+    deferred |= opinion.defers != nullptr;
+    return opinion.defers;
+  });
+  if (selection || !deferred) return selection;
+  return archflags::select<Entry>(op, gpu, forced,
+                                  [&](const Entry& entry) { return judge(entry).rejects; });
+}
+
+template <class Entry, class Judge>
 const Entry& select(const char* op, const Device& device, const nvfp4_call& call,
-                    const Rejects& rejects) {
-  const auto selection = archflags::select<Entry>(op, device.capability, call.variant, rejects);
+                    const Judge& judge) {
+  const auto selection = choose<Entry>(op, device.capability, call.variant, judge);
   if (!selection) fail(NVFP4_NO_VARIANT, selection.error);
   return *selection.entry;
 }

@@ -15,7 +15,6 @@ struct MatmulLaunch {
   Device device;
   cudaStream_t stream;
   void* workspace;  // at least the variant's workspace_bytes(), aligned to 256, with any content
-  bool forced;      // the caller named this variant, so it must not step aside for a faster one
   int splits;       // slices of K that the caller asks for, or 0 to let the variant choose
 };
 
@@ -69,13 +68,17 @@ struct Packing {
   Move unpack;
 };
 
-// What a matmul variant exports to the dispatch table.
+// What a matmul variant exports to the dispatch table. `rejects` and `defers` are also asked about
+// GPUs that are not there, so they read neither the device nor the stream.
 template <class Problem>
 struct MatmulVariant {
   const char* (*rejects)(const Problem&);  // why it cannot take the problem, or null
   size_t (*workspace_bytes)(const Problem&);
   cudaError_t (*launch)(const Problem&);
   const Packing* packing = nullptr;
+  // Why it would rather leave a problem that it can take to a later variant, or null. It still gets
+  // the problem if no other takes it.
+  const char* (*defers)(const Problem&) = nullptr;
 };
 
 }  // namespace nvfp4

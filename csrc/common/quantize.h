@@ -17,6 +17,9 @@ NVFP4_HOST_DEVICE constexpr int element_bytes(nvfp4_dtype dtype) {
 
 enum Direction { kRowwise = 0, kColumnwise = 1 };
 
+// What the value at QuantizeOutput::amax is.
+enum class Calibration : uint8_t { kAmax, kGlobalScale, kDivisor };
+
 struct QuantizeOutput {
   uint8_t* data;
   uint8_t* scales;
@@ -45,7 +48,8 @@ struct QuantizeProblem {
   nvfp4_layout layout;
   bool aligned;  // every row starts on a multiple of 16 bytes
   bool square_blocks;
-  bool measure;          // amax holds zeros, and the variant must measure it first
+  bool measure;  // amax holds zeros, and the variant must measure it first
+  Calibration calibration;
   const uint64_t* seed;  // null rounds to nearest
   QuantizeOutput out[2];
   int splits;

@@ -28,16 +28,22 @@ __device__ __forceinline__ uint32_t word_of(const Pair& pair) {
   return word;
 }
 
-// What follows from a tensor's amax.
+// What follows from a tensor's amax, or from a stored scale, which keeps its every bit.
 class TensorScale {
  public:
-  __device__ explicit TensorScale(float amax) {
-    usable_ = amax >= 0.f && amax <= FLT_MAX;
-    encode_ = usable_ && amax > 0.f ? fminf(__fdiv_rn(kMaxE2m1 * kMaxE4m3, amax), FLT_MAX) : 1.f;
-    decode_ = __frcp_rn(encode_);
+  __device__ TensorScale(float value, Calibration kind) {
+    if (kind == Calibration::kAmax) {
+      usable_ = value >= 0.f && value <= FLT_MAX;
+      encode_ =
+          usable_ && value > 0.f ? fminf(__fdiv_rn(kMaxE2m1 * kMaxE4m3, value), FLT_MAX) : 1.f;
+    } else {
+      usable_ = value >= FLT_MIN && value <= FLT_MAX;
+      encode_ = !usable_ ? 1.f : kind == Calibration::kDivisor ? value : __frcp_rn(value);
+    }
+    decode_ = usable_ && kind == Calibration::kGlobalScale ? value : __frcp_rn(encode_);
   }
 
-  // A kernel cannot refuse a bad given amax, so it makes every value NaN.
+  // A kernel cannot refuse a bad given value, so it makes every value NaN.
   __device__ float global_scale() const { return usable_ ? decode_ : __int_as_float(0x7FC00000); }
 
   // Turns a block's amax into its scale, before rounding.

@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 2 ? 4 : 1)
     }
   }
   if (threadIdx.x < ScaleTable::kEntries) {
-    const TensorScale scale(amax);
+    const TensorScale scale(amax, p.calibration);
     table.prepare(scale, threadIdx.x);
     if (blockIdx.x == 0 && threadIdx.x == 0) *out.global_scale = scale.global_scale();
   }

@@ -29,7 +29,7 @@ __device__ __forceinline__ Destination destination(const Problem& p, int split, 
 
 template <class Problem>
 __device__ __forceinline__ TensorScale tensor_scale(const Problem& p, int split, int direction) {
-  return TensorScale(p.out[direction].amax[p.measure ? split : 0]);
+  return TensorScale(p.out[direction].amax[p.measure ? split : 0], p.calibration);
 }
 
 }  // namespace ARCHFLAGS_NAMESPACE

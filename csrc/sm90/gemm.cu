@@ -38,7 +38,9 @@ struct Parts {
   size_t a, b, end;
 };
 
-const char* rejects(const Gemm& p) { return p.forced ? nullptr : too_small_to_pack(p.a.rows); }
+const char* rejects(const Gemm&) { return nullptr; }
+
+const char* defers(const Gemm& p) { return too_small_to_pack(p.a.rows); }
 
 size_t workspace_bytes(const Gemm& p) { return Parts(p).end; }
 
@@ -56,7 +58,7 @@ cudaError_t launch(const Gemm& p) {
   return multiply<NVFP4_BF16>({a, b, p.a.rows, p.b.rows, p.a.cols, epilogue, partials}, p);
 }
 
-const MatmulVariant<Gemm> entry = {rejects, workspace_bytes, launch};
+const MatmulVariant<Gemm> entry = {rejects, workspace_bytes, launch, nullptr, defers};
 
 }  // namespace ARCHFLAGS_NAMESPACE
 

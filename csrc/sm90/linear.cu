@@ -10,9 +10,9 @@ bool is_packed(const Linear& p) { return p.w.layout == NVFP4_LAYOUT_PACKED; }
 
 size_t partials_bytes(const Linear& p) { return partials_bytes(p.m, p.w.rows, p.w.cols, p.splits); }
 
-const char* rejects(const Linear& p) {
-  return is_packed(p) || p.forced ? nullptr : too_small_to_pack(p.m);
-}
+const char* rejects(const Linear&) { return nullptr; }
+
+const char* defers(const Linear& p) { return is_packed(p) ? nullptr : too_small_to_pack(p.m); }
 
 size_t workspace_bytes(const Linear& p) {
   return partials_bytes(p) + (is_packed(p) ? 0 : packed_bytes(p.w.rows, p.w.cols));
@@ -32,7 +32,7 @@ cudaError_t launch(const Linear& p) {
 }
 
 const Packing packing = {packed_bytes, pack, unpack};
-const MatmulVariant<Linear> entry = {rejects, workspace_bytes, launch, &packing};
+const MatmulVariant<Linear> entry = {rejects, workspace_bytes, launch, &packing, defers};
 
 }  // namespace ARCHFLAGS_NAMESPACE
 

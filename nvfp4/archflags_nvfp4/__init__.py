@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ._nn.linear import Linear
     from ._ops.matmul import gemm, grouped_gemm, grouped_linear, linear
     from ._ops.quantize import dequantize, quantize, quantize_both, split_quantize
+    from ._ops.which import which
 
 __all__ = [
     "CheckpointLayer",
@@ -38,6 +39,7 @@ __all__ = [
     "read_layer",
     "split_quantize",
     "table",
+    "which",
     "write_layer",
 ]
 
@@ -46,6 +48,7 @@ _NEED_TORCH = {
     "_nn.linear": ("Linear",),
     "_ops.matmul": ("gemm", "grouped_gemm", "grouped_linear", "linear"),
     "_ops.quantize": ("dequantize", "quantize", "quantize_both", "split_quantize"),
+    "_ops.which": ("which",),
     "_format.tensor": ("QuantizedTensor",),
 }
 

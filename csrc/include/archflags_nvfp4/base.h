@@ -21,7 +21,7 @@ extern "C" {
 #endif
 
 /* It rises when functions are added. Nothing that a version declares ever changes or goes. */
-#define NVFP4_ABI_VERSION 1
+#define NVFP4_ABI_VERSION 2
 
 typedef enum nvfp4_status {
   NVFP4_OK = 0,
@@ -73,6 +73,21 @@ NVFP4_API nvfp4_status nvfp4_table(int32_t gpu, const char** json);
 /* Ask the driver, without a launch, whether `device` can load a built variant. */
 NVFP4_API nvfp4_status nvfp4_driver_loads(int32_t device, const char* op, const char* variant,
                                           int32_t* loads);
+
+/* What one variant says to a call. */
+typedef struct nvfp4_verdict {
+  const char* variant;
+  const char* reason; /* why it would not take the call; NULL for the one that would */
+} nvfp4_verdict;
+
+/* Which variant of `op` would take a call, and why each other would not. Nothing is launched.
+ *
+ * For a matmul, `args` points to its nvfp4_<op>_args, as for its `_workspace` function. The other
+ * ops' variants take every problem, so `args` is not read. A `gpu` such as 121 answers for that GPU
+ * and needs no driver; 0 answers for call->device. There is a verdict for each row of the op, in
+ * order of preference. They are valid until this thread asks again. Since ABI version 2. */
+NVFP4_API nvfp4_status nvfp4_which(const nvfp4_call* call, const char* op, const void* args,
+                                   int32_t gpu, const nvfp4_verdict** verdicts, int32_t* count);
 
 /* The size of `scales` for a matrix, padding included. */
 NVFP4_API nvfp4_status nvfp4_scales_bytes(int64_t rows, int64_t cols, int32_t layout,

@@ -37,6 +37,13 @@ NVFP4_API nvfp4_status nvfp4_quantize(const nvfp4_call* call, const nvfp4_matrix
                                       const nvfp4_quantize_options* options,
                                       const nvfp4_tensor* rowwise, const nvfp4_tensor* columnwise);
 
+/* Rowwise nvfp4_quantize with a calibrated global scale, used exactly as it is given. `scale` is on
+ * the device. With `is_divisor` non-zero it is the reciprocal of the global scale, as in a
+ * compressed-tensors checkpoint. It needs no workspace. Since ABI version 2. */
+NVFP4_API nvfp4_status nvfp4_quantize_scaled(const nvfp4_call* call, const nvfp4_matrix* x,
+                                             const float* scale, int32_t is_divisor,
+                                             const nvfp4_tensor* rowwise);
+
 /* nvfp4_quantize on each of `count` runs of rows. `splits` is a host array of their sizes, which
  * are multiples of 16 and add up to x->rows. An output has the shape that it would have for all of
  * x. Its `data`, `scales` and `global_scale` each hold the splits' own, back to back; so `scales`

@@ -20,7 +20,14 @@ class Layout(enum.IntEnum):
     PACKED = 2
 
 
-LAYOUTS = {layout.name.lower(): layout.value for layout in Layout}
+# By the names that the torch ops take, and so exported programs hold. A packed layout's name says
+# which one it is, and a new one gets a new name and value. "packed" is the first one's old name.
+LAYOUTS = {
+    "linear": Layout.LINEAR,
+    "swizzled": Layout.SWIZZLED,
+    "packed": Layout.PACKED,
+    "packed-sm90-v1": Layout.PACKED,
+}
 
 
 class CTensor(Structure):
@@ -45,6 +52,14 @@ class CCall(Structure):
     )
 
 
+class CVerdict(Structure):
+    _fields_ = (("variant", c_char_p), ("reason", c_char_p))
+
+
 table = function("nvfp4_table", c_int32, POINTER(c_char_p))
 driver_loads = function("nvfp4_driver_loads", c_int32, c_char_p, c_char_p, POINTER(c_int32))
+which = function(
+    "nvfp4_which",
+    *(POINTER(CCall), c_char_p, c_void_p, c_int32, POINTER(POINTER(CVerdict)), POINTER(c_int32)),
+)
 scales_bytes = function("nvfp4_scales_bytes", c_int64, c_int64, c_int32, POINTER(c_size_t))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 LIBRARY_VARIABLE = "ARCHFLAGS_NVFP4_LIBRARY"
-ABI_VERSION = 1  # the newest that this package knows; it also uses every older one
+ABI_VERSION = 2  # the newest that this package knows; it also uses every older one
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _FILE = "archflags_nvfp4.dll" if sys.platform == "win32" else "libarchflags_nvfp4.so"
@@ -87,12 +87,18 @@ def load() -> ctypes.CDLL:
         library = ctypes.CDLL(path)
     except OSError as error:
         raise _unusable(error) from None
-    version = _version_of(library)
-    if not 1 <= version <= ABI_VERSION:
+    found = _version_of(library)
+    if not 1 <= found <= ABI_VERSION:
         raise _unusable(
-            f"{path} has ABI version {version}, and this package knows none above {ABI_VERSION}"
+            f"{path} has ABI version {found}, and this package knows none above {ABI_VERSION}"
         )
     return library
+
+
+@functools.cache
+def version() -> int:
+    """The loaded library's ABI version."""
+    return _version_of(load())
 
 
 def function(name: str, *argtypes: Any) -> Callable[..., None]:

@@ -11,7 +11,8 @@ from typing import Any
 from . import base
 
 
-def _capability(gpu: str | tuple[int, int]) -> int:
+def capability(gpu: str | tuple[int, int]) -> int:
+    """121 for "12.1", however it is spelled."""
     text = ".".join(map(str, gpu)) if isinstance(gpu, tuple) else str(gpu)
     text = unicodedata.normalize("NFKC", text).strip().strip("\"'").lower()
     match = re.fullmatch(r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])[af]?(?:\+ptx)?", text)
@@ -23,6 +24,6 @@ def _capability(gpu: str | tuple[int, int]) -> int:
 def table(gpu: str | tuple[int, int] | None = None) -> dict[str, Any]:
     """The dispatch table; with a `gpu` such as "12.1", also what that GPU selects for each op."""
     text = ctypes.c_char_p()
-    base.table(0 if gpu is None else _capability(gpu), ctypes.byref(text))
+    base.table(0 if gpu is None else capability(gpu), ctypes.byref(text))
     result: dict[str, Any] = json.loads(text.value or b"")
     return result

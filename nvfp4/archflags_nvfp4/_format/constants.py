@@ -12,7 +12,7 @@ MAX_SCALE = 448.0
 NAN_SCALE = 0x7F  # every byte above it is a negative scale
 
 AMAX_PER_GLOBAL_SCALE = MAX_CODE * MAX_SCALE
-FLT_MAX = (2 - 2**-23) * 2.0**127
+FLT_MIN, FLT_MAX = 2.0**-126, (2 - 2**-23) * 2.0**127  # fp32's normal range
 
 # Swizzled scales come in tiles of this many rows and blocks.
 TILE_ROWS, TILE_BLOCKS = 128, 4

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -32,15 +32,21 @@ def linear(x: torch.Tensor, w: Operand, bias: torch.Tensor | None) -> torch.Tens
     return _product(values, w.global_scale.reshape(()), w, bias).to(x.dtype)
 
 
+def group_rows(group_sizes: torch.Tensor, rows: int) -> Iterator[tuple[int, slice]]:
+    """Each group that has rows. A negative size counts as 0, and groups end at the last row."""
+    start = 0
+    for group, size in enumerate(group_sizes.tolist()):
+        end = min(start + max(size, 0), rows)
+        if end > start:
+            yield group, slice(start, end)
+        start = end
+
+
 @torch.no_grad()
 def grouped_linear(
     x: torch.Tensor, w: Sequence[Operand], group_sizes: torch.Tensor, bias: torch.Tensor | None
 ) -> torch.Tensor:
     out = x.new_zeros(x.shape[0], w[0].data.shape[0])
-    start = 0
-    for group, size in enumerate(group_sizes.tolist()):
-        end = min(start + max(size, 0), x.shape[0])
-        if end > start:
-            out[start:end] = linear(x[start:end], w[group], None if bias is None else bias[group])
-        start = end
+    for group, rows in group_rows(group_sizes, x.shape[0]):
+        out[rows] = linear(x[rows], w[group], None if bias is None else bias[group])
     return out

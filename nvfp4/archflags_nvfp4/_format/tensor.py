@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import warnings
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
+import torch.utils._pytree as pytree
 
 from .._arguments import check_tensor, flag
 from .constants import BLOCK
@@ -30,7 +34,7 @@ class Operand(NamedTuple):
 
     @property
     def is_packed(self) -> bool:
-        return self.layout == "packed"
+        return self.layout.startswith("packed")
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -42,6 +46,35 @@ class Operand(NamedTuple):
         if not (may_be_packed and self.is_packed):
             _check_blocks(self.data, self.scales, self.layout)
         _check_global_scale(self.data, self.global_scale)
+
+
+class Source(NamedTuple):
+    """The rows of a matrix that were quantized, for a gradient that passes straight through."""
+
+    matrix: torch.Tensor | weakref.ref[torch.Tensor]
+    start: int = 0
+
+    @classmethod
+    def of(cls, x: torch.Tensor) -> Source | None:
+        """A leaf is not kept alive: quantizing a model's weights must free them.
+
+        Any other matrix is copied, since a later change in place would rewrite its history.
+        """
+        if not torch.is_grad_enabled():
+            return None
+        return cls(weakref.ref(x) if not torch.compiler.is_compiling() and x.is_leaf else x.clone())
+
+    def split(self, sizes: Sequence[int]) -> list[Source | None]:
+        sources: list[Source | None] = []
+        start = 0
+        for size in sizes:
+            sources.append(Source(self.matrix, start))
+            start = start + size
+        return sources
+
+
+# Built, so that it is not the same object as a caller's "swizzled".
+_ASSUMED_LAYOUT = "".join("swizzled")
 
 
 @dataclass(eq=False, repr=False)
@@ -62,10 +95,15 @@ class QuantizedTensor:
     data: torch.Tensor
     scales: torch.Tensor
     global_scale: torch.Tensor
-    layout: str = "swizzled"
+    layout: str = _ASSUMED_LAYOUT
     columnwise: bool = False
     rht: bool = False
     inverse_global_scale: torch.Tensor | None = None
+
+    if TYPE_CHECKING:
+        _source: Source | None = field(init=False)
+    else:
+        _source = None  # no field, so that it is neither an argument nor stored
 
     def __post_init__(self) -> None:
         for name in "data", "scales", "global_scale":
@@ -76,7 +114,18 @@ class QuantizedTensor:
             self.data = self.data.view(torch.uint8)
         if self.scales.dtype == torch.float8_e4m3fn:
             self.scales = self.scales.view(torch.uint8)
+        assumed = not torch.compiler.is_compiling() and self.layout is _ASSUMED_LAYOUT
+        if assumed:
+            self.layout = "swizzled"
         operand(self).check()
+        # Any other shape of scales has just shown its layout.
+        ambiguous = assumed and self.scales.shape == scales_shape(self.rows, self.cols, "linear")
+        if ambiguous and self.scales.numel() > 0:
+            warnings.warn(
+                "these scales are taken as swizzled, but row-major ones have the same shape; pass "
+                "layout='linear' for a checkpoint's row-major scales, or else layout='swizzled'",
+                stacklevel=3,
+            )
 
     @property
     def rows(self) -> int:
@@ -102,7 +151,7 @@ class QuantizedTensor:
         if isinstance(device, torch.dtype):
             raise TypeError(f"to() takes a device; for {device} values call dequantize()")
         inverse = self.inverse_global_scale
-        return QuantizedTensor(
+        moved = QuantizedTensor(
             self.data.to(device),
             self.scales.to(device),
             self.global_scale.to(device),
@@ -111,13 +160,15 @@ class QuantizedTensor:
             self.rht,
             None if inverse is None else inverse.to(device),
         )
+        moved._source = self._source
+        return moved
 
     def with_layout(self, layout: str) -> QuantizedTensor:
         """The same values with the scales in `layout`. The codes are shared, not copied."""
         check_layout(layout)
         if layout == self.layout:
             return self
-        return QuantizedTensor(
+        converted = QuantizedTensor(
             self.data,
             from_linear(to_linear(self.scales, self.rows, self.cols, self.layout), layout),
             self.global_scale,
@@ -126,16 +177,69 @@ class QuantizedTensor:
             self.rht,
             self.inverse_global_scale,
         )
+        converted._source = self._source
+        return converted
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_source"}
 
     def __repr__(self) -> str:
         return (
-            f"QuantizedTensor(shape={self.shape}, layout={self.layout!r}, "
+            f"QuantizedTensor(shape={tuple(self.shape)}, layout={self.layout!r}, "
             f"columnwise={self.columnwise}, rht={self.rht}, device='{self.device}')"
         )
 
 
-# torch.load's list of allowed classes goes by this name, which stored pickles hold.
-QuantizedTensor.__module__ = "archflags_nvfp4._tensor"
+def _flatten(q: QuantizedTensor) -> tuple[list[torch.Tensor], list[Any]]:
+    """The context is a list of plain values, so that an exported program stores it as JSON."""
+    divisor = [] if q.inverse_global_scale is None else [q.inverse_global_scale]
+    return [q.data, q.scales, q.global_scale, *divisor], [q.layout, q.columnwise, q.rht]
+
+
+def _flatten_with_keys(q: QuantizedTensor) -> tuple[list[tuple[Any, torch.Tensor]], list[Any]]:
+    tensors, context = _flatten(q)
+    keys = map(pytree.GetAttrKey, (*Parts._fields, "inverse_global_scale"))
+    return list(zip(keys, tensors, strict=False)), context
+
+
+def _unflatten(leaves: Iterable[Any], context: list[Any]) -> QuantizedTensor:
+    """Unchecked, since torch also fills a tree with shapes, names and flags."""
+    q = object.__new__(QuantizedTensor)
+    q.data, q.scales, q.global_scale, *divisor = leaves
+    q.inverse_global_scale = divisor[0] if divisor else None
+    q.layout, q.columnwise, q.rht = context
+    return q
+
+
+QuantizedTensor.__module__ = "archflags_nvfp4"
+pytree.register_pytree_node(
+    QuantizedTensor,
+    _flatten,
+    _unflatten,
+    serialized_type_name="archflags_nvfp4.QuantizedTensor",
+    flatten_with_keys_fn=_flatten_with_keys,
+)
+# Each with its name, so that the end of a user's own safe_globals() block does not remove it. The
+# second is the one in the first release's files.
+torch.serialization.add_safe_globals(
+    [
+        (QuantizedTensor, "archflags_nvfp4.QuantizedTensor"),
+        (QuantizedTensor, "archflags_nvfp4._tensor.QuantizedTensor"),
+    ]
+)
+
+
+def source_of(q: QuantizedTensor) -> torch.Tensor | None:
+    """The matrix that `q` was made from, turned as `q` stores it, if that wants a gradient."""
+    if q._source is None:
+        return None
+    held, start = q._source
+    matrix = held if isinstance(held, torch.Tensor) else held()
+    if matrix is None or not matrix.requires_grad:
+        return None
+    if matrix.shape[0] != q.shape[0]:
+        matrix = matrix[start : start + q.shape[0]]
+    return (matrix.T if q.columnwise else matrix).to(q.device)
 
 
 def operand(q: QuantizedTensor) -> Operand:
@@ -143,14 +247,20 @@ def operand(q: QuantizedTensor) -> Operand:
 
 
 def from_op(
-    parts: Parts, layout: str, *, columnwise: bool = False, rht: bool = False
+    parts: Parts,
+    layout: str,
+    source: Source | None = None,
+    *,
+    columnwise: bool = False,
+    rht: bool = False,
 ) -> QuantizedTensor:
     """Wrap what our own op returned. For hundreds of splits, checks would outlast the kernels."""
     if torch.compiler.is_compiling():
-        return QuantizedTensor(*parts, layout, columnwise, rht)
-    q = object.__new__(QuantizedTensor)
-    q.data, q.scales, q.global_scale = parts
-    q.layout, q.columnwise, q.rht, q.inverse_global_scale = layout, columnwise, rht, None
+        q = QuantizedTensor(*parts, layout, columnwise, rht)
+    else:
+        q = _unflatten(parts, [layout, columnwise, rht])
+    if source is not None:
+        q._source = source
     return q
 
 

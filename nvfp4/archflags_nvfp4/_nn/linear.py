@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,19 +10,25 @@ import torch
 from torch import Tensor
 
 from .._arguments import check_tensor, flag
-from .._format.constants import AMAX_PER_GLOBAL_SCALE, BLOCK
-from .._format.tensor import Operand, QuantizedTensor
-from .._ops import matmul_ops, matmul_problems, pack
+from .._format.constants import BLOCK
+from .._format.tensor import QuantizedTensor
 from .._ops.calls import DTYPES
-from .._ops.gradient import without_gradient
-from .._ops.matmul import activations, gemm
+from .._ops.matmul_problems import HALF_TYPES
 from .._ops.quantize import quantize
-from .checkpoint import CheckpointLayer, read_layer, weight_names, write_layer
+from . import conventions, offload
+from .checkpoint import CheckpointLayer, read_layer, state_of, under, warn_of_uncalibrated
+from .conventions import TERMS, Convention
+from .forward import forward
+from .parts import Reader, is_uncalibrated
+from .state import BUFFERS, Shape, State
+from .weight import READ_ONLY, Weight, weight
 
 
 def _as_layer(w: object) -> CheckpointLayer:
     if isinstance(w, CheckpointLayer):
         return w
+    if isinstance(w, Weight):
+        return CheckpointLayer(w, **{field: getattr(w._state(), field) for field in TERMS})
     if isinstance(w, QuantizedTensor):
         return CheckpointLayer(w)
     if isinstance(w, torch.nn.Linear):
@@ -45,8 +51,22 @@ def _copy(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.detach().to(device, copy=True, memory_format=torch.contiguous_format)
 
 
+def _calibrated(state: State) -> State:
+    """Without a useless activation scale, which a hand-made layer or an old pickle may hold."""
+    if state.input_scale is None or not is_uncalibrated(state.input_scale):
+        return state
+    warn_of_uncalibrated(["input_scale"], stacklevel=3)
+    return state._replace(input_scale=None, inverse_input_scale=None)
+
+
+def _half_type(*hints: object) -> torch.dtype:
+    """That of the first 16-bit tensor."""
+    dtypes = [hint.dtype for hint in hints if isinstance(hint, Tensor)]
+    return next((dtype for dtype in dtypes if dtype in HALF_TYPES), torch.bfloat16)
+
+
 class Linear(torch.nn.Module):
-    """`x @ w.T + bias` with an NVFP4 weight, for inference on bf16 or fp16 `x` `[..., K]`.
+    """`x @ w.T + bias` with a frozen NVFP4 weight, for bf16 or fp16 `x` `[..., K]`.
 
     The module keeps one copy of the weight, in the layout that is fastest on its device. Its state
     dict is always an ordinary NVFP4 checkpoint.
@@ -59,12 +79,11 @@ class Linear(torch.nn.Module):
             and call `gemm`. This is what reaches Blackwell's FP4 tensor cores.
     """
 
+    bias: torch.nn.Parameter | None
     _data: Tensor
-    _scales: Tensor | None  # None if `_data` is packed
-    _global_scale: Tensor
-    _inverse_global_scale: Tensor | None
-    _input_scale: Tensor | None
-    _inverse_input_scale: Tensor | None
+    # Tensors, by their keys in a state dict, that stand in for the layer's own: those that
+    # functional_call has set as attributes, or all of them while the layer is offloaded.
+    _given: Mapping[str, Tensor] | None = None
 
     def __init__(
         self,
@@ -74,51 +93,45 @@ class Linear(torch.nn.Module):
     ) -> None:
         super().__init__()
         layer = _as_layer(w)
-        weight = layer.weight
+        q = layer.weight
         bias = layer.bias if bias is None else bias
         check_tensor("bias", bias, optional=True)
-        if weight.rht:
+        if q.rht:
             raise ValueError(
                 "w carries the random Hadamard transform, which a layer's state dict cannot "
                 "record; quantize it with rht=False"
             )
-        if bias is not None and (bias.shape != (weight.rows,) or not bias.is_floating_point()):
+        if bias is not None and (bias.shape != (q.rows,) or not bias.is_floating_point()):
             raise ValueError(
-                f"bias is {bias.dtype} {tuple(bias.shape)}; it must be {weight.rows} floats"
+                f"bias is {bias.dtype} {tuple(bias.shape)}; it must be {q.rows} floats"
             )
-        self.out_features, self.in_features = weight.rows, weight.cols
+        self.out_features, self.in_features = q.rows, q.cols
         self._quantize_input = flag("quantize_input", quantize_input)
-        self.bias = None if bias is None else torch.nn.Parameter(_copy(bias, weight.device), False)
-        self._hold(layer, weight.device)
+        self._convention = conventions.named(layer.convention, conventions.WRITTEN).name
+        self._dtype = _half_type(w.weight if isinstance(w, torch.nn.Linear) else w, bias)
+        self.bias = None if bias is None else torch.nn.Parameter(_copy(bias, q.device), False)
+        self._copy_in(_calibrated(state_of(layer)), q.device)
 
     @property
     def quantize_input(self) -> bool:
         return self._quantize_input
 
     @property
-    def weight(self) -> QuantizedTensor:
-        """The weight as an NVFP4 tensor. Where it is packed, each use unpacks a copy."""
-        if self._scales is None:
-            w = pack.unpack(self._data, self._global_scale, self.out_features, self.in_features)
-        else:
-            w = QuantizedTensor(self._data, self._scales, self._global_scale)
-        w.inverse_global_scale = self._inverse_global_scale
-        return w
+    def weight(self) -> Weight:
+        """A QuantizedTensor that torch also takes as a 16-bit tensor. It is made for nothing."""
+        own, given = self._own_state(), self._given
+        device = own.data.device
+        view = weight(lambda: self._merged(own, given).to(device), self._shape, self._dtype, device)
+        view._owner = self, given  # type: ignore[attr-defined]
+        return view
 
     def forward(self, x: Tensor) -> Tensor:
-        x = activations(x, "gemm")
-        bias = None if self.bias is None else self.bias.to(x.dtype)
-        if not self._quantize_input:
-            layout = "packed" if self._scales is None else "swizzled"
-            w = Operand(self._data, self._scales, self._global_scale, layout)
-            problem = matmul_problems.Linear(x, w, self.out_features, self.in_features, bias)
-            out = matmul_ops.linear(*problem.flat())
-            return without_gradient(out, x, bias)
-        matmul_problems.check_activations(x, self.in_features)
-        amax = None if self._input_scale is None else self._input_scale * AMAX_PER_GLOBAL_SCALE
-        rows = quantize(x.unsqueeze(0).flatten(0, -2), amax)
-        out = gemm(rows, self.weight, bias, x.dtype).view(*x.shape[:-1], self.out_features)
-        return without_gradient(out, x)
+        state = self._own_state()
+        if self._given is not None:
+            state = self._merged(state, self._given)
+            if isinstance(self._given, offload.Offloaded):
+                state = state.to(self._data.device)
+        return forward(x, state, self._shape, self.bias, self._quantize_input)
 
     def extra_repr(self) -> str:
         return (
@@ -126,65 +139,146 @@ class Linear(torch.nn.Module):
             f"bias={self.bias is not None}, quantize_input={self._quantize_input}"
         )
 
-    def _layer(self) -> CheckpointLayer:
-        scales = self._input_scale, self._inverse_input_scale
-        return CheckpointLayer(self.weight, self.bias, *scales, self._convention)
+    # Holding the state.
 
-    def _hold(self, layer: CheckpointLayer, device: torch.device) -> None:
-        """Take a copy of all but the bias. Buffers that still fit stay, for graphs' sake."""
-        w = layer.weight.to(device)
-        packs = not self._quantize_input and pack.can_pack(device)
-        parts = {
-            "_data": pack.pack(w) if packs else w.data,
-            "_scales": None if packs else w.with_layout("swizzled").scales,
-            "_global_scale": w.global_scale,
-            "_inverse_global_scale": w.inverse_global_scale,
-            "_input_scale": layer.input_scale,
-            "_inverse_input_scale": layer.inverse_input_scale,
-        }
-        for name, new in parts.items():
+    @property
+    def _shape(self) -> Shape:
+        return self.out_features, self.in_features
+
+    @property
+    def _keys(self) -> Convention:
+        return conventions.WRITTEN[self._convention]
+
+    def _own_state(self) -> State:
+        buffers: Any = self._buffers
+        return State(*[buffers.get(name) for name in BUFFERS])
+
+    def _merged(self, own: State, given: Mapping[str, Tensor] | None) -> State:
+        if given is None:
+            return own
+        tensors = dict(given)
+        keys = conventions.detect(tensors, "", self._keys)
+        return own.updated(
+            Reader(tensors, "", keys, self._shape, trusted=True).parts(), self._shape
+        )
+
+    def _prepared(self, state: State) -> State:
+        return state.prepared(self._shape, self._keys, self._quantize_input)
+
+    def _register(self, name: str, tensor: Tensor | None) -> None:
+        if tensor is None:  # torch.export and accelerate both fail on a buffer that is None
+            self._buffers.pop(name, None)
+            self._non_persistent_buffers_set.discard(name)
+        else:
+            self.register_buffer(name, tensor, persistent=False)
+
+    def _adopt(self, state: State) -> None:
+        """Keep these very tensors."""
+        for name, tensor in zip(BUFFERS, state, strict=True):
+            self._register(name, None if tensor is None else tensor.detach())
+
+    def _copy_in(self, state: State, device: torch.device) -> None:
+        """Keep a copy. Buffers that still fit stay, for the sake of graphs and state dicts."""
+        for name, new in zip(BUFFERS, self._prepared(state.to(device)), strict=True):
             old = self._buffers.get(name)
-            if new is None or old is None or (old.shape, old.device) != (new.shape, device):
-                self.register_buffer(name, new if new is None else _copy(new, device), False)
+            if (
+                new is None
+                or old is None
+                or (old.shape, old.dtype, old.device) != (new.shape, new.dtype, device)
+            ):
+                self._register(name, None if new is None else _copy(new, device))
             else:
-                old.copy_(new)
-        self._convention = layer.convention
-
-    def _use_plain_weight(self) -> None:
-        w = self.weight.with_layout("swizzled")
-        self._data, self._scales = w.data, w.scales
+                old.copy_(new.detach())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Linear:
-        """Every `.to()`, `.cuda()` and `.half()` ends here. A cast reaches only the bias."""
-        device = fn(self._data.new_empty(0)).device
-        moves = device != self._data.device
+        """Every `.to()`, `.cuda()` and `.half()` ends here. A cast changes no buffer."""
+        probe = fn(self._data.new_empty(0, dtype=self._dtype))
+        moves = probe.device != self._data.device and not isinstance(self._given, offload.Offloaded)
         if moves:
-            self._use_plain_weight()
-        before = dict(self.named_buffers(remove_duplicate=False))
+            self._adopt(self._own_state().plain(self._shape, self._keys))
+        before = self._own_state()
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        for name, old in before.items():
-            if self.get_buffer(name).dtype != old.dtype:
-                setattr(self, name, old.to(device))
+        for name, old in zip(BUFFERS, before, strict=True):
+            if old is not None and self.get_buffer(name).dtype != old.dtype:
+                setattr(self, name, old.to(probe.device))
         if moves:
-            self._hold(self._layer(), device)
+            self._adopt(self._prepared(self._own_state()))
+        if probe.dtype in HALF_TYPES:
+            self._dtype = probe.dtype
         return self
+
+    # Tensors that are given from outside.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in conventions.APPLIED:
+            self._give(name, value)
+            if name != "weight":
+                vars(self)[name] = value
+            return
+        super().__setattr__(name, value)
+        if name == offload.HOOK:
+            self._follow(value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        if name in conventions.APPLIED:
+            self._give(name, None)
+        elif name == offload.HOOK:
+            self._follow(None)
+
+    def _give(self, key: str, value: Any) -> None:
+        """`weight` takes only codes, and what it gave before them."""
+        owner, before = getattr(value, "_owner", (None, None))
+        if key == "weight" and owner is self:
+            value = None if before is None else before.get(key)
+        elif key == "weight" and getattr(value, "dtype", None) not in conventions.CODE_TYPES:
+            raise AttributeError(READ_ONLY)
+        given = {name: tensor for name, tensor in (self._given or {}).items() if name != key}
+        if value is not None:
+            given[key] = value
+        self._given = given or None
+
+    def _follow(self, hook: object) -> None:
+        """accelerate has moved the buffers behind `_apply`'s back, or has offloaded the layer."""
+        own, device = self._own_state(), self._data.device
+        keys = list(own.fields_by_key(self._keys))
+        offloaded = None if hook is None else offload.offloaded_by(hook, keys)
+        if offloaded is not None:
+            # Empty, not meta: accelerate goes on moving them, and so tells where to compute.
+            self._adopt(State(*[t if t is None else t.new_empty(0) for t in own]))  # type: ignore[arg-type]
+        elif isinstance(self._given, offload.Offloaded):
+            self._copy_in(self._merged(own, self._given), device)
+        else:
+            self._adopt(self._prepared(own))
+            return
+        self._given = offloaded
+
+    # Saving and loading.
 
     def __getstate__(self) -> dict[str, Any]:
         """A packed weight must not reach a file, which another GPU or release may open."""
-        w = self.weight.with_layout("swizzled")
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {**state, "_buffers": {**self._buffers, "_data": w.data, "_scales": w.scales}}
+        plain = self._merged(self._own_state(), self._given).plain(self._shape, self._keys)
+        buffers = self._buffers | dict(zip(BUFFERS, plain, strict=True))
+        kept = {name: value for name, value in state.items() if name not in conventions.APPLIED}
+        return kept | {"_buffers": buffers, "_given": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        if self._data.is_cuda:
-            self._hold(self._layer(), self._data.device)
+        self._dtype = state.get("_dtype") or _half_type(self.bias)  # the first release had none
+        self._adopt(self._prepared(_calibrated(self._own_state())))
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
-        destination.update(write_layer(dataclasses.replace(self._layer(), bias=None), prefix))
-        super()._save_to_state_dict(destination, prefix, keep_vars)
+        """All of it is the layer's own memory, or none is. So no write gives half of a layer."""
+        own = self._own_state()
+        entries = self._merged(own, self._given).entries(self._shape, self._keys)
+        super()._save_to_state_dict(entries, "", keep_vars)
+        is_live = keep_vars or own.linear_scales is not None
+        for key, tensor in entries.items():
+            tensor = tensor if keep_vars else tensor.detach()
+            destination[prefix + key] = tensor if is_live else tensor.clone()
 
     def _load_from_state_dict(
         self,
@@ -196,34 +290,50 @@ class Linear(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        """Read either convention. torch's own method then loads the bias and judges the rest."""
-        rest = {name: value for name, value in state_dict.items() if name.startswith(prefix)}
-        if rest.keys() <= {prefix + "bias"}:
-            missing_keys.extend(self._names(prefix))
-        else:
-            try:
-                layer = read_layer(rest, prefix)
-                self._check_shape(layer.weight, prefix)
-            except ValueError as error:
-                error_msgs.append(str(error))
-                return
-            assigns = local_metadata.get("assign_to_params_buffers", False)
-            self._hold(layer, layer.weight.device if assigns else self._data.device)
-            for name in self._names(prefix):
-                del rest[name]
+        """Take whichever tensors are there. torch then loads the bias and judges the rest."""
+        tensors = under(state_dict, [prefix])[prefix]
+        try:
+            taken, missing = self._load(tensors, prefix, local_metadata)
+        except (TypeError, ValueError) as error:
+            error_msgs.append(str(error))
+            return
+        missing_keys.extend(prefix + key for key in missing)
+        rest = {prefix + key: tensor for key, tensor in tensors.items() if key not in taken}
         super()._load_from_state_dict(
             rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
 
-    def _names(self, prefix: str) -> list[str]:
-        return weight_names(prefix, self._convention, self._input_scale is not None)
-
-    def _check_shape(self, w: QuantizedTensor, prefix: str) -> None:
-        if w.shape != (self.out_features, self.in_features):
-            raise ValueError(
-                f"size mismatch for {prefix}weight: the checkpoint has {w.rows} x {w.cols} values, "
-                f"and the layer has {self.out_features} x {self.in_features}"
-            )
+    def _load(
+        self, tensors: dict[str, Tensor], prefix: str, local_metadata: dict[str, Any]
+    ) -> tuple[set[str], list[str]]:
+        """Returns the keys that it took, and those that it has but was not given."""
+        for key, tensor in tensors.items():
+            if conventions.is_harmful(prefix, key, tensor):
+                raise conventions.unsupported(prefix + key)
+        keys = conventions.detect(tensors, prefix, self._keys)
+        reader = Reader(tensors, prefix, keys, self._shape)
+        parts, state = reader.parts(), self._own_state()
+        warn_of_uncalibrated(reader.uncalibrated, stacklevel=2)
+        missing = [key for key, field in state.fields_by_key(keys).items() if field not in parts]
+        if parts:
+            if self._given is not None:
+                raise ValueError(
+                    f"the layer at {prefix!r} computes with tensors from outside; remove its "
+                    f"offloading hook, or its attributes {', '.join(self._given)}, first"
+                )
+            self._convention, state = keys.name, state.updated(parts, self._shape)
+            if local_metadata.get("assign_to_params_buffers", False):
+                self._adopt(self._prepared(state))
+            else:
+                if self._data.is_meta and any(t is not None and not t.is_meta for t in state):
+                    warnings.warn(
+                        f"the layer at {prefix!r} is on the meta device, so loading changes "
+                        "nothing; pass assign=True",
+                        stacklevel=2,
+                    )
+                self._copy_in(state, self._data.device)
+        others = conventions.WEIGHT_KEYS - {keys.codes, keys.global_scale}
+        return conventions.APPLIED - others, missing
 
 
 # torch.load's list of allowed classes goes by this name, which stored pickles hold.

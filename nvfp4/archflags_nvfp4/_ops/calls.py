@@ -52,4 +52,10 @@ def c_tensor(q: Operand, rht: bool = False, shape: tuple[int, int] | None = None
     """Describe tensors that are already `aligned`. Flat data needs its matrix's `shape`."""
     rows, cols = shape or q.shape
     data, scales, global_scale = q.data.data_ptr(), address(q.scales), q.global_scale.data_ptr()
-    return CTensor(data, scales, global_scale, rows, cols, LAYOUTS[q.layout], rht)
+    layout = LAYOUTS.get(q.layout)
+    if layout is None:
+        raise ValueError(
+            f"the weight has the layout {q.layout!r}, which this release does not know; upgrade "
+            "archflags-nvfp4, or export the program again"
+        )
+    return CTensor(data, scales, global_scale, rows, cols, layout, rht)

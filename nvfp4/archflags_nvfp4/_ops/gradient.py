@@ -1,63 +1,53 @@
-"""The matmuls have no gradient, so a backward pass that reaches one must fail.
+"""Puts a matmul's result in the graph of each source that wants a gradient.
 
-A result that merely left the graph would not do: a residual connection would carry the backward
-pass around it, and every earlier layer would get a wrong gradient with no error.
+A gradient is that of the decoded operands, and passes straight through a quantization. Under
+no_grad none of this costs anything.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NoReturn
-
 import torch
 from torch import Tensor
 
-from .registry import define
+from .._format.tensor import QuantizedTensor, operand, source_of
+from . import gradient_ops
+from .matmul_problems import GroupedLinear, Linear, flatten
 
 
-def _refuse(*_: object) -> NoReturn:
-    raise RuntimeError(
-        "the backward pass reached an NVFP4 matmul, which has no gradient; detach its inputs to "
-        "stop the gradient there, or call it from your own torch.autograd.Function"
-    )
+def _with_bias(out: Tensor, bias: Tensor | None) -> Tensor:
+    return gradient_ops.bias(out, bias) if bias is not None and bias.requires_grad else out
 
 
-def _fake_gradient(grad: Tensor, shape: Sequence[int]) -> Tensor:
-    return grad.new_empty(shape)
+def of_linear(out: Tensor, p: Linear) -> Tensor:
+    if not torch.is_grad_enabled():
+        return out
+    if p.x.requires_grad:
+        out = gradient_ops.operand(out, p.x, *p.w, p.rows, p.cols, False, False)
+    return _with_bias(out, p.bias)
 
 
-def _copy(out: Tensor, source: Tensor) -> Tensor:
-    return out.clone()
+def of_gemm(
+    out: Tensor, a: QuantizedTensor, b: QuantizedTensor, bias: Tensor | None = None
+) -> Tensor:
+    if not torch.is_grad_enabled():
+        return out
+    for one, other, is_right in (a, b, False), (b, a, True):
+        source = source_of(one)
+        if source is not None:
+            described = *operand(other), other.rows, other.cols, other.rht
+            out = gradient_ops.operand(out, source, *described, is_right)
+    return _with_bias(out, bias)
 
 
-def _save_shape(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-    ctx.shape = inputs[1].shape
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-    return grad, _refuse_gradient(grad, ctx.shape)
-
-
-# An op, because torch.compile traces the backward pass even of a model that never runs one.
-_refuse_gradient = define(
-    "refuse_gradient(Tensor grad, SymInt[] shape) -> Tensor",
-    cpu=_refuse,
-    cuda=_refuse,
-    fake=_fake_gradient,
-)
-_depend = define(
-    "depend(Tensor out, Tensor source) -> Tensor",
-    cpu=_copy,
-    cuda=_copy,
-    fake=_copy,
-    gradient=(_save_shape, _backward),
-)
-
-
-def without_gradient(out: Tensor, *sources: Tensor | None) -> Tensor:
-    """`out`, in the graph of each source that wants a gradient. Under no_grad it costs nothing."""
-    if torch.is_grad_enabled():
-        for source in sources:
-            if source is not None and source.requires_grad:
-                out = _depend(out, source)
+def of_grouped_linear(out: Tensor, p: GroupedLinear) -> Tensor:
+    if not torch.is_grad_enabled():
+        return out
+    if p.x.requires_grad:
+        out = gradient_ops.groups(out, p.x, p.group_sizes, *flatten(p.w))
+    if p.bias is not None and p.bias.requires_grad:
+        rows = out.shape[0]
+        ends = p.group_sizes.clamp(0, rows).cumsum(0)
+        group = torch.searchsorted(ends, torch.arange(rows, device=out.device), right=True)
+        # One more group takes the rows that no other reaches. The rows' gradients add up in fp32.
+        out = _with_bias(out, torch.nn.functional.pad(p.bias.float(), (0, 0, 0, 1))[group])
     return out

@@ -1,7 +1,7 @@
 """Matrix products with NVFP4 operands. Sums are fp32, and a result is rounded once.
 
 An operand counts as it is stored, `[rows, cols]`, so a columnwise tensor stands for the transpose
-of the matrix that was quantized. No op has a gradient, and a backward pass through one fails.
+of the matrix that was quantized. `linear` and `grouped_linear` hold their weight frozen.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ import torch
 
 from .._arguments import check_tensor, check_variant, flag, integer
 from .._format.tensor import QuantizedTensor, operand
+from . import gradient
 from . import matmul_ops as ops
-from .gradient import without_gradient
 from .matmul_problems import Gemm, GroupedGemm, GroupedLinear, Linear, check_dtype
 
 Groups = Sequence[QuantizedTensor | tuple[QuantizedTensor, QuantizedTensor]]
@@ -112,7 +112,7 @@ def gemm(
     bias = _bias(bias, out_dtype)
     check_variant(variant)
     problem = Gemm(operand(a), operand(b), bias, out_dtype, variant, _splits(splits))
-    return without_gradient(ops.gemm(*problem.flat()), bias)
+    return gradient.of_gemm(ops.gemm(*problem.flat()), a, b, bias)
 
 
 def linear(
@@ -134,7 +134,7 @@ def linear(
     _check_quantized("w", w)
     _check_weight("w", w)
     problem = Linear(x, operand(w), w.rows, w.cols, bias, variant, _splits(splits))
-    return without_gradient(ops.linear(*problem.flat()), x, bias)
+    return gradient.of_linear(ops.linear(*problem.flat()), problem)
 
 
 def grouped_gemm(
@@ -165,7 +165,7 @@ def grouped_gemm(
     for index in range(len(left)):
         _check_pair(left[index], right[index], f"[{index}]")
     problem = GroupedGemm(list(map(operand, left)), list(map(operand, right)), out_dtype, variant)
-    return list(ops.grouped_gemm(*problem.flat()))
+    return list(map(gradient.of_gemm, ops.grouped_gemm(*problem.flat()), left, right))
 
 
 def grouped_linear(
@@ -207,4 +207,4 @@ def grouped_linear(
             )
         group_sizes = torch.tensor(sizes, dtype=torch.int32, device=x.device)
     problem = GroupedLinear(x, list(map(operand, weights)), group_sizes, bias, variant)
-    return without_gradient(ops.grouped_linear(*problem.flat()), x, bias)
+    return gradient.of_grouped_linear(ops.grouped_linear(*problem.flat()), problem)

@@ -7,7 +7,7 @@ leave `rht` unset: the transform cancels in a product, and the public functions 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,6 +17,9 @@ from .._abi.base import CTensor
 from .._format.tensor import Operand
 from .calls import DTYPES, add_workspace, address, aligned, aligned_operand, c_tensor, make_call
 from .matmul_problems import Gemm, GroupedGemm, GroupedLinear, Linear
+
+# What to do with the finished structs: launch them, or ask who would take them.
+Use = Callable[[abi.Op, ctypes.Structure, Tensor, str | None], None]
 
 
 def _launch(op: abi.Op, args: ctypes.Structure, like: Tensor, variant: str | None) -> None:
@@ -34,7 +37,7 @@ def _c_tensors(operands: Sequence[Operand]) -> ctypes.Array[CTensor]:
     return (CTensor * len(operands))(*map(c_tensor, operands))
 
 
-def gemm(p: Gemm, out: Tensor) -> None:
+def gemm(p: Gemm, out: Tensor, use: Use = _launch) -> None:
     a, b, bias = aligned_operand(p.a), aligned_operand(p.b), _aligned_bias(p.bias)
     args = abi.CGemmArgs(
         a=c_tensor(a),
@@ -44,26 +47,24 @@ def gemm(p: Gemm, out: Tensor) -> None:
         dtype=DTYPES[p.dtype],
         splits=p.splits,
     )
-    _launch(abi.gemm, args, out, p.variant)
+    use(abi.gemm, args, out, p.variant)
 
 
-def linear(p: Linear, out: Tensor) -> None:
-    if out.numel() == 0:
-        return
+def linear(p: Linear, out: Tensor, use: Use = _launch) -> None:
     x, w, bias = aligned(p.x), aligned_operand(p.w), _aligned_bias(p.bias)
     args = abi.CLinearArgs(
         x=x.data_ptr(),
-        m=out.numel() // p.rows,
+        m=out.numel() // p.rows if p.rows else 0,
         w=c_tensor(w, shape=(p.rows, p.cols)),
         bias=address(bias),
         out=out.data_ptr(),
         dtype=DTYPES[out.dtype],
         splits=p.splits,
     )
-    _launch(abi.linear, args, out, p.variant)
+    use(abi.linear, args, out, p.variant)
 
 
-def grouped_gemm(p: GroupedGemm, outs: Sequence[Tensor]) -> None:
+def grouped_gemm(p: GroupedGemm, outs: Sequence[Tensor], use: Use = _launch) -> None:
     a, b = list(map(aligned_operand, p.a)), list(map(aligned_operand, p.b))
     args = abi.CGroupedGemmArgs(
         a=_c_tensors(a),
@@ -72,10 +73,10 @@ def grouped_gemm(p: GroupedGemm, outs: Sequence[Tensor]) -> None:
         groups=len(outs),
         dtype=DTYPES[p.dtype],
     )
-    _launch(abi.grouped_gemm, args, outs[0], p.variant)
+    use(abi.grouped_gemm, args, outs[0], p.variant)
 
 
-def grouped_linear(p: GroupedLinear, out: Tensor) -> None:
+def grouped_linear(p: GroupedLinear, out: Tensor, use: Use = _launch) -> None:
     x, w, bias = aligned(p.x), list(map(aligned_operand, p.w)), _aligned_bias(p.bias)
     sizes = p.group_sizes
     if sizes.dtype != torch.int32:  # clamped first, so that no size wraps around
@@ -91,4 +92,4 @@ def grouped_linear(p: GroupedLinear, out: Tensor) -> None:
         groups=len(w),
         dtype=DTYPES[out.dtype],
     )
-    _launch(abi.grouped_linear, args, out, p.variant)
+    use(abi.grouped_linear, args, out, p.variant)

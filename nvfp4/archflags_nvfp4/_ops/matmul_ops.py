@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from .._format import matmul_reference as reference
-from . import matmul_cuda
+from . import matmul_cuda, pack
 from .matmul_problems import Gemm, GroupedGemm, GroupedLinear, Linear, Problem
 from .registry import Kernel, define, require_reference
 
@@ -17,9 +17,7 @@ def _gemm_cpu(p: Gemm, out: Tensor) -> None:
 
 
 def _linear_cpu(p: Linear, out: Tensor) -> None:
-    if p.w.is_packed:
-        raise ValueError("a packed weight runs only on the GPU that it was packed for")
-    out.copy_(reference.linear(p.x, p.w, p.bias))
+    out.copy_(reference.linear(p.x, pack.plain(p.w, p.rows, p.cols), p.bias))
 
 
 def _grouped_gemm_cpu(p: GroupedGemm, outs: list[Tensor]) -> None:

@@ -17,11 +17,11 @@ from torch import Tensor
 from .._abi.matmul import MAX_GROUPS
 from .._format.tensor import Operand
 
-_HALF_TYPES = (torch.bfloat16, torch.float16)
+HALF_TYPES = (torch.bfloat16, torch.float16)
 
 
 def check_dtype(name: str, dtype: torch.dtype) -> None:
-    if dtype not in _HALF_TYPES:
+    if dtype not in HALF_TYPES:
         raise ValueError(f"{name} is {dtype!r}; use torch.bfloat16 or torch.float16")
 
 
@@ -68,7 +68,8 @@ def _new_product(a: Tensor, b: Tensor, dtype: torch.dtype, group: int | None = N
     return torch.empty(a.shape[0], b.shape[0], dtype=dtype, device=a.device)
 
 
-def _flatten(operands: Sequence[Operand]) -> tuple[list[Any], ...]:
+def flatten(operands: Sequence[Operand]) -> tuple[list[Any], ...]:
+    """The four lists that a schema has for a list of operands."""
     return (
         [q.data for q in operands],
         [q.scales for q in operands],
@@ -77,7 +78,7 @@ def _flatten(operands: Sequence[Operand]) -> tuple[list[Any], ...]:
     )
 
 
-def _unflatten(
+def unflatten(
     data: list[Tensor], scales: list[Tensor], global_scales: list[Tensor], swizzled: list[bool]
 ) -> list[Operand]:
     layouts = ["swizzled" if flag else "linear" for flag in swizzled]
@@ -168,12 +169,12 @@ class GroupedGemm:
     variant: str | None = None
 
     def flat(self) -> tuple[Any, ...]:
-        return *_flatten(self.a), *_flatten(self.b), self.dtype, self.variant
+        return *flatten(self.a), *flatten(self.b), self.dtype, self.variant
 
     @classmethod
     def from_flat(cls, *flat: Any) -> GroupedGemm:
         *operands, dtype, variant = flat
-        return cls(_unflatten(*operands[:4]), _unflatten(*operands[4:]), dtype, variant)
+        return cls(unflatten(*operands[:4]), unflatten(*operands[4:]), dtype, variant)
 
     def new_output(self) -> list[Tensor]:
         _check_groups(len(self.a))
@@ -201,12 +202,12 @@ class GroupedLinear:
     variant: str | None = None
 
     def flat(self) -> tuple[Any, ...]:
-        return self.x, *_flatten(self.w), self.group_sizes, self.bias, self.variant
+        return self.x, *flatten(self.w), self.group_sizes, self.bias, self.variant
 
     @classmethod
     def from_flat(cls, *flat: Any) -> GroupedLinear:
         x, *w, group_sizes, bias, variant = flat
-        return cls(x, _unflatten(*w), group_sizes, bias, variant)
+        return cls(x, unflatten(*w), group_sizes, bias, variant)
 
     def new_output(self) -> Tensor:
         x, sizes, groups = self.x, self.group_sizes, len(self.w)

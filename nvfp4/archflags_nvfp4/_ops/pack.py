@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+from typing import NoReturn
 
 import torch
+from torch import Tensor
 
 from .._abi import pack as abi
 from .._abi.base import CTensor
 from .._abi.library import NoVariantError
 from .._format.layout import scales_shape
-from .._format.tensor import QuantizedTensor, operand
+from .._format.tensor import Operand
 from .calls import aligned_operand, c_tensor, make_call
+from .registry import define
+
+LAYOUT = "packed-sm90-v1"  # the only one so far
 
 
 def can_pack(device: torch.device, variant: str | None = None) -> bool:
@@ -26,20 +31,48 @@ def can_pack(device: torch.device, variant: str | None = None) -> bool:
     return True
 
 
-def pack(w: QuantizedTensor) -> torch.Tensor:
-    plain, size = aligned_operand(operand(w)), ctypes.c_size_t()
-    call, described = make_call(plain.data, None), c_tensor(plain, w.rht)
+def pack(w: Operand) -> Operand:
+    w, size = aligned_operand(w), ctypes.c_size_t()
+    call, described = make_call(w.data, None), c_tensor(w)
     abi.packed_bytes(call, described, size)
-    packed = plain.data.new_empty(size.value)
+    packed = w.data.new_empty(size.value)
     abi.pack(call, described, packed.data_ptr())
-    return packed
+    return Operand(packed, None, w.global_scale, LAYOUT)
 
 
-def unpack(
-    packed: torch.Tensor, global_scale: torch.Tensor, rows: int, cols: int
-) -> QuantizedTensor:
-    data = packed.new_empty(rows, cols // 2)
-    scales = packed.new_empty(scales_shape(rows, cols, "linear"))
-    w = QuantizedTensor(data, scales, global_scale, "linear")
-    abi.unpack(make_call(packed, None), packed.data_ptr(), c_tensor(operand(w)))
-    return w
+def _new_plain(
+    packed: Tensor, global_scale: Tensor, layout: str, rows: int, cols: int
+) -> tuple[Tensor, Tensor]:
+    return packed.new_empty(rows, cols // 2), packed.new_empty(scales_shape(rows, cols, "linear"))
+
+
+def _unpack_cpu(*_: object) -> NoReturn:
+    raise ValueError("a packed weight runs only on the GPU that it was packed for")
+
+
+def _unpack_cuda(
+    packed: Tensor, global_scale: Tensor, layout: str, rows: int, cols: int
+) -> tuple[Tensor, Tensor]:
+    source = aligned_operand(Operand(packed, None, global_scale, layout))
+    address = c_tensor(source, shape=(rows, cols)).data
+    data, scales = _new_plain(packed, global_scale, layout, rows, cols)
+    described = c_tensor(Operand(data, scales, global_scale, "linear"))
+    abi.unpack(make_call(packed, None), address, described)
+    return data, scales
+
+
+unpack = define(
+    "unpack(Tensor packed, Tensor global_scale, str layout, SymInt rows, SymInt cols)"
+    " -> (Tensor, Tensor)",
+    cpu=_unpack_cpu,
+    cuda=_unpack_cuda,
+    fake=_new_plain,
+)
+
+
+def plain(w: Operand, rows: int, cols: int) -> Operand:
+    """`w`, or if it is packed a copy with row-major scales."""
+    if not w.is_packed:
+        return w
+    data, scales = unpack(w.data, w.global_scale, w.layout, rows, cols)
+    return Operand(data, scales, w.global_scale, "linear")

@@ -9,7 +9,7 @@ import torch
 from .._arguments import check_tensor, check_variant, flag, integer
 from .._format.constants import BLOCK, FLT_MAX
 from .._format.layout import check_layout, scales_shape
-from .._format.tensor import Parts, QuantizedTensor, current_divisor, from_op
+from .._format.tensor import Parts, QuantizedTensor, Source, current_divisor, from_op
 from . import quantize_ops as ops
 from .calls import DTYPES
 from .quantize_problems import Dequantize, Quantize, QuantizeBoth, SplitQuantize, directions
@@ -22,7 +22,8 @@ def _check_dtype(name: str, dtype: torch.dtype) -> None:
 
 def _checked_input(
     x: torch.Tensor, layout: str, blocked_axes: Sequence[int], variant: str | None
-) -> torch.Tensor:
+) -> tuple[torch.Tensor, Source | None]:
+    """`x` detached, and where its gradient goes."""
     check_tensor("x", x)
     check_variant(variant)
     _check_dtype("x", x.dtype)
@@ -37,7 +38,7 @@ def _checked_input(
                 f"x has {x.shape[axis]} {('rows', 'columns')[axis]}, which this call cuts into "
                 f"blocks; pad them to a multiple of {BLOCK}"
             )
-    return x.detach() if x.requires_grad else x
+    return (x.detach(), Source.of(x)) if x.requires_grad else (x, None)
 
 
 def _is_square(block: Sequence[int]) -> bool:
@@ -104,7 +105,8 @@ def quantize(
         variant: run this row of the dispatch table, or fail.
     """
     square, columnwise, rht = _is_square(block), flag("columnwise", columnwise), flag("rht", rht)
-    x = _checked_input(x, layout, (0, 1) if square else (0,) if columnwise else (1,), variant)
+    axes = (0, 1) if square else (0,) if columnwise else (1,)
+    x, source = _checked_input(x, layout, axes, variant)
     problem = Quantize(
         x=x,
         amax=_amax_tensor(amax, x),
@@ -115,7 +117,7 @@ def quantize(
         rht=rht,
         variant=variant,
     )
-    return from_op(Parts(*ops.quantize(*problem)), layout, columnwise=columnwise, rht=rht)
+    return from_op(Parts(*ops.quantize(*problem)), layout, source, columnwise=columnwise, rht=rht)
 
 
 def quantize_both(
@@ -128,11 +130,13 @@ def quantize_both(
     variant: str | None = None,
 ) -> tuple[QuantizedTensor, QuantizedTensor]:
     """`quantize(x)` and `quantize(x, columnwise=True, rht=rht)`, for half the reads."""
-    x, rht = _checked_input(x, layout, (0, 1), variant), flag("rht", rht)
+    (x, source), rht = _checked_input(x, layout, (0, 1), variant), flag("rht", rht)
     seed, square = _seed_tensor(seed, x), _is_square(block)
     problem = QuantizeBoth(x=x, seed=seed, layout=layout, square=square, rht=rht, variant=variant)
     rowwise, columnwise = directions(ops.quantize_both(*problem))
-    return from_op(rowwise, layout), from_op(columnwise, layout, columnwise=True, rht=rht)
+    return from_op(rowwise, layout, source), from_op(
+        columnwise, layout, source, columnwise=True, rht=rht
+    )
 
 
 def _checked_splits(splits: Sequence[int] | torch.Tensor, rows: int) -> list[int]:
@@ -168,6 +172,7 @@ def _unpack_splits(
     buffers: Parts,
     shapes: Sequence[tuple[int, int]],
     layout: str,
+    sources: Sequence[Source | None],
     *,
     columnwise: bool = False,
     rht: bool = False,
@@ -177,7 +182,10 @@ def _unpack_splits(
         buffers.scales, [scales_shape(rows, cols, layout) for rows, cols in shapes], not columnwise
     )
     splits = map(Parts, data, scales, buffers.global_scale.unbind())
-    return [from_op(parts, layout, columnwise=columnwise, rht=rht) for parts in splits]
+    return [
+        from_op(parts, layout, source, columnwise=columnwise, rht=rht)
+        for parts, source in zip(splits, sources, strict=True)
+    ]
 
 
 def split_quantize(
@@ -195,7 +203,7 @@ def split_quantize(
     `splits` holds the row counts, on the host: multiples of 16, zero included, that add up to
     the rows of `x`. The results are views of shared buffers.
     """
-    x, rht = _checked_input(x, layout, (0, 1), variant), flag("rht", rht)
+    (x, source), rht = _checked_input(x, layout, (0, 1), variant), flag("rht", rht)
     sizes, cols = _checked_splits(splits, x.shape[0]), x.shape[1]
     seed, square = _seed_tensor(seed, x), _is_square(block)
     if not sizes:
@@ -204,9 +212,10 @@ def split_quantize(
         x=x, splits=sizes, seed=seed, layout=layout, square=square, rht=rht, variant=variant
     )
     by_row, by_column = directions(ops.split_quantize(*problem))
-    rowwise = _unpack_splits(by_row, [(rows, cols) for rows in sizes], layout)
+    sources = [None] * len(sizes) if source is None else source.split(sizes)
+    rowwise = _unpack_splits(by_row, [(rows, cols) for rows in sizes], layout, sources)
     columnwise = _unpack_splits(
-        by_column, [(cols, rows) for rows in sizes], layout, columnwise=True, rht=rht
+        by_column, [(cols, rows) for rows in sizes], layout, sources, columnwise=True, rht=rht
     )
     return list(zip(rowwise, columnwise, strict=True))
 

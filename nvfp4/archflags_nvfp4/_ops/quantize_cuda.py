@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import ctypes
+import warnings
 
 import torch
 from torch import Tensor
 
+from .._abi import library
 from .._abi import quantize as abi
 from .._abi.base import CTensor
+from .._format.constants import AMAX_PER_GLOBAL_SCALE
 from .._format.tensor import Operand, Parts
 from .calls import DTYPES, add_workspace, address, aligned_operand, c_tensor, make_call
-from .quantize_problems import Dequantize, Quantize, QuantizeBoth, SplitQuantize, directions
+from .quantize_problems import (
+    Dequantize,
+    Quantize,
+    QuantizeBoth,
+    QuantizeScaled,
+    SplitQuantize,
+    directions,
+)
 
 
 def _has_rows(x: Tensor) -> bool:
     """Whether the kernels can read `x` where it is. They take any alignment and row stride."""
     return x.stride(1) == 1 and x.stride(0) != 0
+
+
+def _with_rows(x: Tensor) -> Tensor:
+    return x if _has_rows(x) else x.clone(memory_format=torch.contiguous_format)
 
 
 def _matrix(x: Tensor) -> abi.CMatrix:
@@ -46,12 +60,10 @@ def _launch(
     rowwise: CTensor | None,
     columnwise: CTensor | None,
 ) -> None:
-    x = p.x
-    if not _has_rows(x):
-        if _has_rows(x.T):  # a transposed view needs no copy: the directions change places
-            x, rowwise, columnwise = x.T, columnwise, rowwise
-        else:
-            x = x.clone(memory_format=torch.contiguous_format)
+    if not _has_rows(p.x) and _has_rows(p.x.T):  # it needs no copy: the directions change places
+        x, rowwise, columnwise = p.x.T, columnwise, rowwise
+    else:
+        x = _with_rows(p.x)
     call = make_call(x, p.variant)
     _workspace = add_workspace(call, abi.workspace_bytes(1)) if options.amax is None else None
     abi.quantize(call, _matrix(x), options, rowwise, columnwise)
@@ -65,6 +77,21 @@ def quantize(p: Quantize) -> tuple[Tensor, ...]:
     return results
 
 
+def quantize_scaled(p: QuantizeScaled) -> tuple[Tensor, ...]:
+    if library.version() < 2:
+        warnings.warn(
+            f"{library.get_library()} is too old to use a stored activation scale exactly, so it "
+            "may be off in its last bit; rebuild the library",
+            stacklevel=1,
+        )
+        amax = (p.scale.reciprocal() if p.is_divisor else p.scale) * AMAX_PER_GLOBAL_SCALE
+        return quantize(Quantize(p.x, amax, layout=p.layout, variant=p.variant))
+    x, results = _with_rows(p.x), p.new_output()
+    scale, out = _scalar("scale", p.scale, torch.float32, x), Operand(*Parts(*results), p.layout)
+    abi.quantize_scaled(make_call(x, p.variant), _matrix(x), scale, p.is_divisor, c_tensor(out))
+    return results
+
+
 def quantize_both(p: QuantizeBoth) -> tuple[Tensor, ...]:
     results = p.new_output()
     rowwise, columnwise = (Operand(*parts, p.layout) for parts in directions(results))
@@ -75,7 +102,7 @@ def quantize_both(p: QuantizeBoth) -> tuple[Tensor, ...]:
 def split_quantize(p: SplitQuantize) -> tuple[Tensor, ...]:
     results, count = p.new_output(), len(p.splits)
     rowwise, columnwise = (Operand(*parts, p.layout) for parts in directions(results))
-    x = p.x if _has_rows(p.x) else p.x.clone(memory_format=torch.contiguous_format)
+    x = _with_rows(p.x)
     rows, cols = x.shape
     call = make_call(x, p.variant)
     _workspace = add_workspace(call, abi.workspace_bytes(count))

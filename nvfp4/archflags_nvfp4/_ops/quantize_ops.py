@@ -9,7 +9,14 @@ from torch import Tensor
 
 from .._format import reference
 from . import quantize_cuda
-from .quantize_problems import Dequantize, Problem, Quantize, QuantizeBoth, SplitQuantize
+from .quantize_problems import (
+    Dequantize,
+    Problem,
+    Quantize,
+    QuantizeBoth,
+    QuantizeScaled,
+    SplitQuantize,
+)
 from .registry import Kernel, define, require_reference
 
 
@@ -20,7 +27,13 @@ def _key(seed: Tensor | None) -> int | None:
 def _quantize_cpu(p: Quantize) -> tuple[Tensor, ...]:
     x = p.x.T if p.columnwise else p.x
     mode = reference.Mode(layout=p.layout, square=p.square, rht=p.rht, seed=_key(p.seed))
-    return tuple(reference.quantize(x, mode, p.amax))
+    scale = None if p.amax is None else reference.TensorScale.from_amax(p.amax)
+    return tuple(reference.quantize(x, mode, scale))
+
+
+def _scaled_cpu(p: QuantizeScaled) -> tuple[Tensor, ...]:
+    scale = reference.TensorScale.from_stored(p.scale, p.is_divisor)
+    return tuple(reference.quantize(p.x, reference.Mode(layout=p.layout), scale))
 
 
 def _both_directions(x: Tensor, p: QuantizeBoth | SplitQuantize) -> tuple[Tensor, ...]:
@@ -35,8 +48,9 @@ def _split_cpu(p: SplitQuantize) -> tuple[Tensor, ...]:
 
 def _dequantize_cpu(p: Dequantize) -> Tensor:
     p.q.check()
-    values = reference.dequantize(p.q, rht=p.rht, divide=p.divide)
-    return p.new_output().copy_(values.T if p.columnwise else values)
+    out = p.new_output()
+    reference.dequantize(p.q, out.T if p.columnwise else out, rht=p.rht, divide=p.divide)
+    return out
 
 
 def _define(schema: str, kind: type[Problem], *, on_cpu: Kernel, on_gpu: Kernel) -> Kernel:
@@ -59,6 +73,13 @@ quantize = _define(
     Quantize,
     on_cpu=_quantize_cpu,
     on_gpu=quantize_cuda.quantize,
+)
+quantize_scaled = _define(
+    "quantize_scaled(Tensor x, Tensor scale, bool is_divisor, str layout, str? variant)"
+    " -> (Tensor, Tensor, Tensor)",
+    QuantizeScaled,
+    on_cpu=_scaled_cpu,
+    on_gpu=quantize_cuda.quantize_scaled,
 )
 quantize_both = _define(
     "quantize_both(Tensor x, Tensor? seed, str layout, bool square, bool rht, str? variant)"

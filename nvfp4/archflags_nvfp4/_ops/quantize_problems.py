@@ -31,16 +31,27 @@ def directions(results: Sequence[Tensor]) -> tuple[Parts, Parts]:
 
 class Quantize(NamedTuple):
     x: Tensor
-    amax: Tensor | None
-    seed: Tensor | None
-    layout: str
-    square: bool
-    columnwise: bool
-    rht: bool
-    variant: str | None
+    amax: Tensor | None = None
+    seed: Tensor | None = None
+    layout: str = "swizzled"
+    square: bool = False
+    columnwise: bool = False
+    rht: bool = False
+    variant: str | None = None
 
     def new_output(self) -> tuple[Tensor, ...]:
         return tuple(_new_parts(self.x, self.layout, self.columnwise))
+
+
+class QuantizeScaled(NamedTuple):
+    x: Tensor
+    scale: Tensor
+    is_divisor: bool
+    layout: str
+    variant: str | None
+
+    def new_output(self) -> tuple[Tensor, ...]:
+        return tuple(_new_parts(self.x, self.layout, columnwise=False))
 
 
 class QuantizeBoth(NamedTuple):
@@ -85,11 +96,11 @@ class Dequantize(NamedTuple):
     scales: Tensor
     global_scale: Tensor
     layout: str
-    columnwise: bool
-    dtype: torch.dtype
-    rht: bool
-    divide: bool
-    variant: str | None
+    columnwise: bool = False
+    dtype: torch.dtype = torch.bfloat16
+    rht: bool = False
+    divide: bool = False
+    variant: str | None = None
 
     @property
     def q(self) -> Operand:
@@ -100,4 +111,4 @@ class Dequantize(NamedTuple):
         return self.data.new_empty(shape[::-1] if self.columnwise else shape, dtype=self.dtype)
 
 
-Problem = Quantize | QuantizeBoth | SplitQuantize | Dequantize
+Problem = Quantize | QuantizeScaled | QuantizeBoth | SplitQuantize | Dequantize

@@ -17,7 +17,7 @@ from torch import Tensor
 from .._format.constants import BLOCK
 from .._format.layout import from_linear
 from .._format.reference import decode
-from .._format.tensor import Operand, QuantizedTensor, operand
+from .._format.tensor import QuantizedTensor, operand
 from .._ops import matmul, matmul_ops, matmul_problems, pack, quantize
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
@@ -127,11 +127,10 @@ def _dequantizes(s: Subject, dtype: torch.dtype, **options: Any) -> None:
 
 
 def _multiplies_packed(s: Subject, x: Tensor, w: QuantizedTensor) -> None:
-    there = w.to(s.device)
-    packed = pack.pack(there)
-    unpacked = pack.unpack(packed, there.global_scale, w.rows, w.cols)
-    _expect_bytes([unpacked], [w.with_layout("linear")])
-    weight = Operand(packed, None, there.global_scale, "packed")
+    weight = pack.pack(operand(w.to(s.device)))
+    data, scales, global_scale, layout = pack.plain(weight, w.rows, w.cols)
+    assert scales is not None
+    _expect_bytes([QuantizedTensor(data, scales, global_scale, layout)], [w.with_layout("linear")])
     problem = matmul_problems.Linear(x.to(s.device), weight, w.rows, w.cols, variant=s.variant)
     _expect_product(matmul_ops.linear(*problem.flat()), x, w)
 

@@ -135,16 +135,15 @@ def test_splits_can_be_saved(tmp_path):
 
 
 @conventions
-@pytest.mark.parametrize("which", [1, 2])
 @pytest.mark.parametrize(
-    "value, message",
+    "which, value, message",
     [
-        (0.0, "is 0;"),
-        (-1.0, "is -1;"),
-        (torch.nan, "is nan;"),
-        (torch.inf, "is inf;"),
-        ([1.0, 2.0, 1.0], "holds 3 different scales"),
-        (3, "is torch.int64"),
+        (1, 0.0, "is 0;"),
+        (1, torch.inf, "is inf;"),
+        *((which, -1.0, "is -1;") for which in (1, 2)),
+        *((which, torch.nan, "is nan;") for which in (1, 2)),
+        *((which, [1.0, 2.0, 1.0], "holds 3 different scales") for which in (1, 2)),
+        *((which, 3, "is torch.int64") for which in (1, 2)),
     ],
 )
 def test_a_bad_global_scale_is_refused_by_name(convention, which, value, message):
@@ -171,9 +170,10 @@ def test_a_missing_tensor_is_refused_by_name(convention):
         ("weight_scale", torch.full((12, 3), 1.01), "is torch.float32 and holds values"),
         ("weight_scale", torch.ones(128, 4), r"is \(128, 4\)"),
         ("weight_scale", torch.ones(12, 3, dtype=torch.int8), "is torch.int8; view its bytes"),
-        ("input_quantizer._pre_quant_scale", torch.ones(48), "is not supported"),
         ("bias", torch.ones(3), r"is \(3,\)"),
-        ("pre_quant_scale", torch.ones(48), "is not supported"),
+        ("pre_quant_scale", torch.ones(12), r"is torch.float32 \(12,\); it must be floats \(48,\)"),
+        ("pre_quant_scale", torch.full((48,), torch.nan), "holds NaN"),
+        ("svdquant_lora_a", torch.ones(4, 48), r"is \(4, 48\) and up.svdquant_lora_b is missing"),
     ],
 )
 def test_other_bad_tensors_are_refused_by_name(convention, key, tensor, message):

@@ -7,26 +7,10 @@ import pytest
 import torch
 
 import archflags_nvfp4 as nvfp4
+from archflags_nvfp4._format.tensor import operand
 from archflags_nvfp4._ops import matmul_ops, pack
+from tests.nvfp4.nn.layers import assert_same_bytes, checkpoint, on_each_device
 from tests.nvfp4.products import HALF_TYPES, Expected, Random, check, guarded, guarded_allocations
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-on_each_device = pytest.mark.parametrize("device", DEVICES)
-
-
-def assert_same_bytes(first, second):
-    assert first.keys() == second.keys()
-    for name, tensor in first.items():
-        assert (tensor.dtype, tensor.shape) == (second[name].dtype, second[name].shape), name
-        as_bytes = [t.cpu().flatten().view(torch.uint8) for t in (tensor, second[name])]
-        assert torch.equal(*as_bytes), name
-
-
-def checkpoint(convention, device="cpu", seed=0):
-    random = Random(device, seed)
-    weight = random.nvfp4(130, 464, global_scale=1 / 3583)
-    layer = nvfp4.CheckpointLayer(weight, random.dense(130), torch.tensor(0.002, device=device))
-    return nvfp4.write_layer(layer, convention=convention)
 
 
 @on_each_device
@@ -63,62 +47,6 @@ def test_quantize_input_uses_the_checkpoints_activation_scale(device, convention
     out = nvfp4.Linear(tensors, quantize_input=True)(x)
     assert out.shape == (2, 7, 130)
     check(out.view(14, 130), nvfp4.quantize(x.view(14, 464), amax), layer.weight, layer.bias)
-
-
-@on_each_device
-@pytest.mark.parametrize("convention", ["modelopt", "compressed-tensors"])
-def test_the_state_dict_is_the_checkpoint(device, convention):
-    tensors = checkpoint(convention)
-    assert_same_bytes(nvfp4.Linear(tensors).to(device).state_dict(), tensors)
-
-
-@on_each_device
-def test_loading_replaces_the_weight_in_place(device):
-    source = checkpoint("modelopt", device)
-    untouched = copy.deepcopy(source)
-    model = torch.nn.Sequential(nvfp4.Linear(source))
-    address = model[0]._data.data_ptr()
-    other = checkpoint("compressed-tensors", seed=1)
-    model.load_state_dict({f"0.{name}": tensor for name, tensor in other.items()})
-    assert_same_bytes(model[0].state_dict(), other)
-    assert_same_bytes(source, untouched)
-    assert model[0]._data.data_ptr() == address
-
-
-@on_each_device
-def test_loads_into_a_module_on_the_meta_device(device):
-    tensors = checkpoint("modelopt", device)
-    assigned, emptied = (nvfp4.Linear(checkpoint("modelopt", seed=1)).to("meta") for _ in range(2))
-    assigned.load_state_dict(tensors, assign=True)
-    emptied.to_empty(device=device).load_state_dict(tensors)
-    x = Random(device).dense(3, 464)
-    for module in (assigned, emptied):
-        check(module(x), x, nvfp4.read_layer(tensors).weight, tensors["bias"])
-
-
-def test_an_empty_model_loads_file_by_file():
-    """A file that lacks a layer must not make that layer judge its uninitialized scales."""
-    tensors = checkpoint("modelopt")
-    model = torch.nn.Sequential(nvfp4.Linear(tensors), nvfp4.Linear(tensors))
-    for buffer in model.to_empty(device="cpu").buffers():
-        buffer.zero_()
-    files = [{f"{index}.{name}": tensor for name, tensor in tensors.items()} for index in (0, 1)]
-    for file, other in files, files[::-1]:
-        assert set(model.load_state_dict(file, strict=False).missing_keys) == set(other)
-    assert_same_bytes(model.state_dict(), files[0] | files[1])
-
-
-def test_loading_names_what_does_not_fit():
-    tensors = checkpoint("modelopt")
-    module = nvfp4.Linear(tensors)
-    with pytest.raises(RuntimeError, match=r"Unexpected key.*extra"):
-        module.load_state_dict({**tensors, "extra": torch.ones(1)})
-    with pytest.raises(RuntimeError, match="lacks weight_scale_2"):
-        module.load_state_dict({k: v for k, v in tensors.items() if k != "weight_scale_2"})
-    with pytest.raises(RuntimeError, match=r"12 x 16 values.*130 x 464"):
-        module.load_state_dict(nvfp4.write_layer(Random("cpu").nvfp4(12, 16)))
-    assert sorted(module.load_state_dict({}, strict=False).missing_keys) == sorted(tensors)
-    assert_same_bytes(module.state_dict(), tensors)
 
 
 @on_each_device
@@ -217,7 +145,7 @@ def test_packing_keeps_every_code_and_scale(packing, layout, rows, cols):
     random = Random("cuda")
     data, scales = random.bytes(0, 256, rows, cols // 2), random.bytes(0, 128, rows, cols // 16)
     w = nvfp4.QuantizedTensor(data, scales, torch.ones((), device="cuda"), "linear")
-    back = pack.unpack(pack.pack(guarded(w.with_layout(layout))), w.global_scale, rows, cols)
+    back = pack.plain(pack.pack(operand(guarded(w.with_layout(layout)))), rows, cols)
     assert torch.equal(back.data, data) and torch.equal(back.scales, scales)
 
 
@@ -229,7 +157,7 @@ def test_every_packed_tile_and_split_count(packing, dtype, m, n, k):
     """Wide weights lead to the large tiles, and to blocks that take several tiles."""
     random = Random("cuda")
     w, x, bias = random.nvfp4(n, k), random.dense(m, k, dtype=dtype), random.dense(n, dtype=dtype)
-    weight = guarded(pack.pack(w)), None, w.global_scale, "packed", n, k
+    weight = guarded(pack.pack(operand(w)).data), None, w.global_scale, pack.LAYOUT, n, k
     expected = Expected(x, w, bias)
     for splits in range(k // 128 + 3):
         with guarded_allocations():

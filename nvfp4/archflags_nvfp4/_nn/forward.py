@@ -1,0 +1,55 @@
+"""What a layer computes from its state."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .._format.tensor import Operand, Parts
+from .._ops import gradient, matmul_ops, quantize_ops
+from .._ops.matmul import activations
+from .._ops.matmul_problems import Gemm, Linear, check_activations
+from .._ops.quantize_problems import Quantize, QuantizeScaled
+from .checkpoint import check_low_rank
+from .state import Shape, State
+
+
+def _quantized(x: Tensor, state: State) -> Operand:
+    rows = (x.detach() if x.requires_grad else x).unsqueeze(0).flatten(0, -2)
+    is_divisor = state.input_scale is None
+    scale = state.inverse_input_scale if is_divisor else state.input_scale
+    if scale is None:
+        parts = quantize_ops.quantize(*Quantize(rows))
+    else:
+        problem = QuantizeScaled(rows, scale, is_divisor, layout="swizzled", variant=None)
+        parts = quantize_ops.quantize_scaled(*problem)
+    return Operand(*Parts(*parts), "swizzled")
+
+
+def forward(
+    x: Tensor, state: State, shape: Shape, bias: Tensor | None, quantize_input: bool = False
+) -> Tensor:
+    x = activations(x, "gemm")
+    (rows, cols), dtype = shape, x.dtype
+    if bias is not None and bias.dtype != dtype:
+        bias = bias.to(dtype)
+    if state.pre_quant_scale is not None:
+        check_activations(x, cols)
+        x = (x * state.pre_quant_scale.flatten()).to(dtype)
+
+    problem = Linear(x, state.operand(), rows, cols, bias)
+    if quantize_input:
+        check_activations(x, cols)
+        product = Gemm(_quantized(x, state), problem.w, bias, dtype)
+        out = matmul_ops.gemm(*product.flat()).view(*x.shape[:-1], rows)
+    else:
+        out = matmul_ops.linear(*problem.flat())
+    result = gradient.of_linear(out, problem)
+
+    a, b = state.lora_a, state.lora_b
+    if a is None or b is None:
+        if a is not b:
+            check_low_rank(a, b)
+        return result
+    linear = torch.nn.functional.linear
+    return result + linear(linear(x, a.to(dtype)), b.to(dtype)).to(dtype)
