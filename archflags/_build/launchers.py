@@ -29,6 +29,7 @@ _CONFIGURES = re.compile(r"cuda(Func|Occupancy|GetKernel|GetFuncBySymbol|GetSymb
 _SETS = re.compile(r"cudaFuncSet")
 # CUB keeps the PTX version of its first caller's images here, and picks tile sizes by it.
 _CUB_CACHE = re.compile(r"_Z(GV)?Z.*PtxVersionCacheTag")
+_FLAG_SIZE = 4  # a bool, a cudaError_t or a std::once_flag, and no pointer or container
 _LOCAL_STATIC = re.compile(r"_Z(?:GV)?Z(.*)")  # with its guard
 _TAKES_ARGUMENTS = re.compile(r"_ZZ(?!.*vE\d+\w+$)")  # unlike the accessor of a singleton
 
@@ -95,7 +96,7 @@ class Launchers:
         `static bool ready` beside cudaFuncSetAttribute must go with the kernel's copy, and a
         singleton must not, even if its constructor launches. So a static goes with its function if
         that configures a kernel itself, or through helpers that launch nothing. Of a function that
-        was inlined nothing can be told.
+        was inlined nothing can be told, and a flag near such a call is only suspect.
         """
         launching = self._reaching(self._calling(_LAUNCHES), self._calling(_IS_KERNEL), False)
         configuring = self._reaching(self._calling(_CONFIGURES), launching) & leading
@@ -113,8 +114,9 @@ class Launchers:
             )
             if section in pointers or (owner and owner & configuring):
                 kept.add(section)
-            elif not owner and self._users[section] and self._users[section] <= setting:
-                undecided.append(name)
+            elif not owner and self._elf.sections[section].size <= _FLAG_SIZE:
+                users = self._users[section]
+                undecided += [name] if users and users <= setting else []
         return kept, list(filter(_TAKES_ARGUMENTS.match, undecided))
 
     def _calling(self, pattern: re.Pattern[str]) -> set[int]:

@@ -198,8 +198,9 @@ template <class T> __forceinline__ void configure(T* p) {
   static bool done;
   if (!done) done = !cudaFuncSetAttribute(kernel<T>, cudaFuncAttributeMax, 1);
 }
+__forceinline__ void* entry_point(float* p) { static void* found = p; return found; }
 inline void (*hook)(float*) = fill<float>;
-extern "C" int ME(float* p) { return configure(p), fill(p), hook(p), 0; }
+extern "C" int ME(float* p) { return configure(p), fill(p), hook(p), !entry_point(p); }
 """
 
 
@@ -227,7 +228,8 @@ def test_what_cannot_be_both_single_and_separate_is_named(raw, capsys):
     with pytest.raises(ArchError, match=r"hook: own_general\.o .* copy of own_narrow\.o"):
         raw.link_and_check("own_narrow.o own_general.o")
     raw.link_and_check("own_general.o own_narrow.o")
-    assert "configure<float>(float*)::done: own_general.o" in capsys.readouterr().err
+    warning = capsys.readouterr().err
+    assert "configure<float>(float*)::done: own_general.o" in warning and "found" not in warning
 
 
 def test_the_object_keeps_its_time_and_a_caches_copy_its_bytes(raw, tmp_path):
