@@ -1,39 +1,40 @@
-"""`CUDAExtension` and `BuildExtension` of torch.utils.cpp_extension, with flags for each source.
+"""torch.utils.cpp_extension's builders, with flags for each source.
 
 They accept all that torch's do, and `archflags.Source` objects among the sources. See
-docs/setup-py.md. This is the only module of archflags that imports torch.
+docs/setup-py.md and docs/jit.md. Nothing else that is public in archflags imports torch.
 """
 
 from __future__ import annotations
 
 import copy
-import os
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import setuptools
 import torch
+from setuptools.command.build_ext import build_ext
 from setuptools.errors import SetupError
 from torch.utils import cpp_extension as _torch
 
-from . import _machine
-from ._choose import choose, report
+from ._choose import report
+from ._routes import with_torch
+from ._routes.jit import load, load_inline
 from ._routes.setuptools import CompileArgs, ExtensionBuild
-from ._rules.errors import ArchError
-from ._rules.parse import ARCH_FLAG
-from ._rules.plan import PathLike, Plan, Source, make_plan
+from ._routes.with_torch import Declared
+from ._rules.errors import ArchError, NotServedError
+from ._rules.parse import ArchList
+from ._rules.plan import Plan
+from ._rules.source import PathLike, Source
 
-__all__ = ["BuildExtension", "CUDAExtension"]
+__all__ = ["BuildExtension", "CUDAExtension", "load", "load_inline"]
 
 # Our builder takes this flag out. Any other would build every Source for the whole list, and
 # succeed; with the flag it stops, and the name of the missing file says why.
 _TRIPWIRE = "--pre-include=use-BuildExtension-from-archflags.cpp_extension"
-
-
-class _Declared(NamedTuple):
-    sources: tuple[Source, ...] = ()
-    rebuild_command: str = ""
+# In `extra_compile_args`, it tells the compiler which extension a call is for.
+_NAME_KEY = "archflags"
 
 
 def CUDAExtension(
@@ -41,19 +42,21 @@ def CUDAExtension(
     sources: Iterable[PathLike | Source],
     *args: Any,
     rebuild_command: str = "",
+    default: str | ArchList | None = None,
+    ptx: str | None = None,
     **kwargs: Any,
 ) -> setuptools.Extension:
-    """torch's CUDAExtension. It looks for no GPU and no nvcc until the extension is built.
+    """torch's CUDAExtension. It needs no GPU and no nvcc until the extension is built.
 
     `rebuild_command` appears in dispatch errors, with `{list}` replaced by a list that would do.
+    `default` is the list when the user gives none, and `ptx="newest"` adds PTX for its highest GPU.
     """
     if isinstance(sources, str):
         raise TypeError(f"sources must be a list, not the string {sources!r}")
     sources = list(sources)
     declared = tuple(source for source in sources if isinstance(source, Source))
-    groups = (each.paths if isinstance(each, Source) else [os.fspath(each)] for each in sources)
-    # Every file is listed, built or not, so that an sdist has them all.
-    paths = list(dict.fromkeys(path for group in groups for path in group))
+    paths, macros, left_out = with_torch.files_of(sources)
+    with_torch.offer_toolkit()
     extension: Any
     if _torch.CUDA_HOME is None and not torch.version.hip:
         # torch's function raises without a toolkit, even if only metadata is wanted.
@@ -61,36 +64,56 @@ def CUDAExtension(
         extension = setuptools.Extension(name, paths, *args, **known)
     else:
         extension = _torch.CUDAExtension(name, paths, *args, **kwargs)  # type: ignore[no-untyped-call]
-    if declared:
+    parts = (macro.partition("=") for macro in macros)
+    added = [(macro, value if equals else "1") for macro, equals, value in parts]
+    extension.define_macros = [*extension.define_macros, *added]
+    extension.depends = [*extension.depends, *left_out]
+    if declared and not torch.version.hip:
         extension.extra_compile_args = _long_form(extension.extra_compile_args)
         extension.extra_compile_args["nvcc"].append(_TRIPWIRE)
-    extension._archflags = _Declared(declared, rebuild_command)
+    extension._archflags = Declared(declared, rebuild_command, default, ptx)
     return extension  # type: ignore[no-any-return]
 
 
-class BuildExtension(_torch.BuildExtension):
+class _BelowTorch(build_ext):
+    """torch calls this once it has set its compiler up, and before any extension is built.
+
+    So the plan stands between torch's `compile` and whatever a subclass wraps around that, and the
+    wrapper runs as under torch: once for each extension, and in the thread that builds it.
+    """
+
+    _compile_by_plan: Callable[..., list[str]]
+
+    def build_extensions(self) -> None:
+        compiler: Any = self.compiler
+        compiler.compile = functools.partial(self._compile_by_plan, compiler.compile)
+        super().build_extensions()
+
+
+class BuildExtension(_torch.BuildExtension, _BelowTorch):
     """torch's BuildExtension, which also plans each CUDA extension and checks it after linking."""
 
     def build_extensions(self) -> None:
+        self._plans: dict[str, Plan] = {}
+        self._builds: dict[str, ExtensionBuild] = {}
+        self._device_link_flags: dict[str, list[str] | None] = {}
         try:
-            self._plans = {each.name: plan for each in self.extensions if (plan := _plan(each))}
+            wanted = [extension for extension in self.extensions if self._prepare(extension)]
         except ArchError as error:
             raise SetupError(f"archflags: {error}") from None
         # torch would refuse device linking without ninja, and with it link each file on its own.
         # It also edits the extensions, which a second build in this process must not see.
-        extensions = self.extensions
-        self.extensions = [copy.copy(extension) for extension in extensions]
-        self._device_link_flags = {}
+        self.extensions = [copy.copy(extension) for extension in wanted]
         for extension in self.extensions:
             if extension.name in self._plans:
-                args: CompileArgs = _long_form(extension.extra_compile_args)
+                args = _long_form(extension.extra_compile_args)
                 args["nvcc"] = [flag for flag in args["nvcc"] if flag != _TRIPWIRE]
                 self._device_link_flags[extension.name] = args.pop("nvcc_dlink", None)
-                extension.extra_compile_args = args
+                extension.extra_compile_args = {**args, _NAME_KEY: [extension.name]}
         try:
             super().build_extensions()
         finally:
-            self.extensions = extensions
+            self.extensions = wanted
 
     def build_extension(self, ext: setuptools.Extension) -> None:
         if ext.name not in self._plans:
@@ -101,60 +124,75 @@ class BuildExtension(_torch.BuildExtension):
         except ArchError as error:
             raise SetupError(f"archflags: {ext.name}: {error}") from None
 
-    def _build_planned(self, ext: Any, plan: Plan) -> None:
-        # torch takes the folder above nvcc for the toolkit, even if nvcc is a link or a wrapper.
-        toolkit = Path(_machine.toolkit_bin(str(plan.toolkit.nvcc))).parent
-        if toolkit != Path(str(_torch.CUDA_HOME)).resolve():
-            ext.include_dirs = [*ext.include_dirs, str(toolkit / "include")]
-            ext.library_dirs = [*ext.library_dirs, str(toolkit / "lib64"), str(toolkit / "lib")]
-        folder = Path(self.build_temp, "archflags", ext.name).resolve()
-        build = ExtensionBuild(plan, ext, folder, _declared(ext).rebuild_command)
+    def _prepare(self, ext: Any) -> bool:
+        """Plan an extension. Returns False for an optional one that has nothing to build."""
+        try:
+            if plan := _plan(ext, self.use_ninja):
+                self._plans[ext.name] = plan
+            return True
+        except NotServedError as error:
+            if not ext.optional:
+                raise NotServedError(f"{error}. With optional=True it would be skipped.") from None
+            report([f"{ext.name} is optional, and is not built: {error}"])
+            # An earlier list may have left one, which would be packaged.
+            Path(self.get_ext_fullpath(ext.name)).unlink(missing_ok=True)
+            return False
 
-        def compile_by_plan(_sources: list[str], **options: Any) -> list[str]:
-            # Without ninja, torch's compiler changes its own settings for each file.
-            workers = _workers() if self.use_ninja else 1
-            # With ninja, torch sets `force` and leaves it to ninja to skip what is up to date.
-            objects = build.compile(self.compiler.compile, workers, bool(self.force), options)
-            flags = self._device_link_flags[ext.name]
-            return objects if flags is None else [*objects, build.device_link(flags)]
+    def _build_planned(self, ext: Any, plan: Plan) -> None:
+        folder = Path(self.build_temp, "archflags", ext.name).resolve()
+        # torch knows one layout, under the folder above nvcc, even if nvcc is a link or a wrapper.
+        toolkit = with_torch.toolkit_folders(plan, ext.libraries, folder / "lib")
+        ext.include_dirs = [*ext.include_dirs, *toolkit.include]
+        ext.library_dirs = [*ext.library_dirs, *toolkit.lib]
+        build = ExtensionBuild(plan, ext, folder, _declared(ext).rebuild_command)
+        self._builds[ext.name] = build
+
+        def link(objects: list[str], *args: Any, **options: Any) -> None:
+            ours, flags = build.objects(), self._device_link_flags[ext.name]
+            device_link = [] if flags is None else [build.device_link(flags)]
+            ordered = list(dict.fromkeys([*ours, *device_link, *objects]))
+            type(builder.compiler).link_shared_object(builder.compiler, ordered, *args, **options)
 
         linked = Path(self.get_ext_fullpath(ext.name))
         # Copies, because `build_ext --parallel` builds several extensions with one compiler.
         builder: Any = copy.copy(self)
         builder.force = self.force or not build.is_checked(linked)
         builder.compiler = copy.copy(self.compiler)
-        builder.compiler.compile = compile_by_plan
+        builder.compiler.link_shared_object = link
         builder.compiler.force = True
         super(BuildExtension, builder).build_extension(ext)
         build.check(linked)
 
+    def _compile_by_plan(
+        self,
+        compile_files: Callable[..., list[str]],
+        sources: list[str],
+        *args: Any,
+        **options: Any,
+    ) -> list[str]:
+        given = options.get("extra_postargs")
+        if not isinstance(given, dict) or _NAME_KEY not in given:
+            return compile_files(sources, *args, **options)
+        options["extra_postargs"] = {key: given[key] for key in given if key != _NAME_KEY}
+        # Without ninja, torch's compiler changes its own settings for each file.
+        workers = with_torch.workers() if self.use_ninja else 1
+        # With ninja, torch sets `force` and leaves it to ninja to skip what is up to date.
+        build = self._builds[given[_NAME_KEY][0]]
+        return build.compile(compile_files, sources, workers, bool(self.force), options)
 
-def _declared(extension: setuptools.Extension) -> _Declared:
-    return getattr(extension, "_archflags", _Declared())
+
+def _declared(extension: setuptools.Extension) -> Declared:
+    return getattr(extension, "_archflags", Declared())
 
 
-def _plan(extension: setuptools.Extension) -> Plan | None:
+def _plan(extension: setuptools.Extension, with_ninja: bool = True) -> Plan | None:
     """The extension's plan, or None if torch is to build it unchanged."""
-    sources = _declared(extension).sources
-    if not sources and not any(os.fspath(path).endswith(".cu") for path in extension.sources):
-        return None
-    own_flags = [f for f in _long_form(extension.extra_compile_args)["nvcc"] if ARCH_FLAG.search(f)]
-    if torch.version.hip or own_flags:
-        obstacle = "torch is built for ROCm" if torch.version.hip else f"it sets {own_flags[0]}"
-        if sources:
-            raise ArchError(f"{extension.name} has Source objects, but {obstacle}")
-        report([f"{extension.name} does not use the arch list, because {obstacle}"])
-        return None
-    nvcc = _machine.torch_nvcc()
-    if nvcc is None:
-        if not torch.version.cuda:
-            raise ArchError(
-                f"{extension.name} needs a CUDA build of torch, not {torch.__version__}"
-            )
-        raise ArchError(f"{extension.name} needs nvcc, and torch found none; set CUDA_HOME")
-    _, arch_list, toolkit = choose(toolkit=nvcc)
-    plan = make_plan(arch_list, toolkit, sources)
-    report(["\n".join([f"plan for {extension.name}: {plan.summary()}", *plan.describe()])])
+    name, declared = extension.name, _declared(extension)
+    flags = _long_form(extension.extra_compile_args)["nvcc"]
+    plan = with_torch.plan_extension(name, declared, extension.sources, flags, with_ninja)
+    if plan:
+        with_torch.report_plan(name, plan)
+    with_torch.need_a_source(name, declared, extension.sources, plan)
     return plan
 
 
@@ -162,8 +200,3 @@ def _long_form(args: Any) -> CompileArgs:
     """A copy of `extra_compile_args`. torch gives a plain list to both compilers."""
     by_compiler = args if isinstance(args, dict) else {"cxx": args, "nvcc": args}
     return {name: list(flags) for name, flags in {"cxx": [], "nvcc": [], **by_compiler}.items()}
-
-
-def _workers() -> int:
-    jobs = _machine.variable("MAX_JOBS").strip()
-    return int(jobs) if jobs.isdecimal() and int(jobs) else _machine.cpu_count()

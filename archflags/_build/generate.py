@@ -34,6 +34,7 @@ class Batch(NamedTuple):
     files: dict[str, str]  # the file to compile -> the declared file that it stands for
     defines: list[str]
     nvcc_flags: list[str]
+    images: tuple[Image, ...]
 
 
 class Build(NamedTuple):
@@ -83,7 +84,7 @@ def generate(
         expectations[key] = _expectation(key, label, source, images, usable)
         defines = [f"ARCHFLAGS_MAX_SHARED_MEMORY={shared_memory_limit(images)}"]
         flags = [*_flags(images), *SECTION_FLAGS, *awkward, f"--pre-include={key}.h"]
-        return Batch(key, {}, defines, flags)
+        return Batch(key, {}, defines, flags, images)
 
     write_if_changed(folder / prelude.FEATURES_HEADER, prelude.features_header(plan))
     general = batch(table.identifier(binary), None)

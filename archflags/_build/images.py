@@ -19,11 +19,7 @@ ADVICE = (
 def check_images(
     manifest: Manifest, inputs: Sequence[Input], linked: Path | None, units: Sequence[Unit]
 ) -> Iterator[Finding]:
-    """`units` are those of `linked`, where other libraries' images are ignored.
-
-    An object with wrong images is removed: the cause may be an environment variable, whose change
-    no build system notices.
-    """
+    """`units` are those of `linked`, where other libraries' images are ignored."""
     own = [each for each in inputs if each.is_own and each.units]
     problems = list(_check_objects(manifest, own))
     if linked and not problems:
@@ -38,6 +34,11 @@ def check_images(
         yield Finding("\n  ".join([heading, *problems]) + f"\n{ADVICE}")
 
 
+def has_other_images(each: Input) -> bool:
+    found = (sorted(entry.name for entry in unit.entries) for unit in each.units)
+    return each.expected is not None and any(n != sorted(each.expected.images) for n in found)
+
+
 def _check_objects(manifest: Manifest, own: Sequence[Input]) -> Iterator[str]:
     found: Counter[str] = Counter()
     for each in own:
@@ -49,14 +50,11 @@ def _check_objects(manifest: Manifest, own: Sequence[Input]) -> Iterator[str]:
                 )
             continue
         found[each.expected.mark] += len(each.units)
-        for unit in each.units:
-            names = [entry.name for entry in unit.entries]
-            if sorted(names) != sorted(each.expected.images):
-                yield (
-                    f"{each.expected.label} is planned for {spell(each.expected.images)}, "
-                    f"but {each.name} has {spell(names)}"
-                )
-                each.path.unlink(missing_ok=True)
+        if has_other_images(each):
+            yield (
+                f"{each.expected.label} is planned for {spell(each.expected.images)}, "
+                f"but {each.name} has {spell(each.image_names)}"
+            )
     for expected in manifest.expectations:
         if found[expected.mark] < expected.units:
             yield (

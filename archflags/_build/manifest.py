@@ -10,6 +10,8 @@ from .._rules.errors import ArchError
 
 # Raised whenever a field changes, so that a file of another release is never misread.
 _FORMAT = 1
+# The JSON of `archflags plan` has this key among others, and so serves as a manifest.
+KEY = "proofs"
 
 
 class Expectation(NamedTuple):
@@ -38,12 +40,12 @@ class Manifest(NamedTuple):
     device_link: list[str]
 
     def dumps(self) -> str:
-        return json.dumps([_FORMAT, *self])
+        return json.dumps({KEY: [_FORMAT, *self]})
 
     @classmethod
     def read(cls, path: Path) -> Manifest:
         try:
-            version, expectations, left_out, *rest = json.loads(path.read_bytes())
+            version, expectations, left_out, *rest = json.loads(path.read_bytes())[KEY]
             if version != _FORMAT:
                 raise ValueError
             return cls(
@@ -51,7 +53,7 @@ class Manifest(NamedTuple):
                 [LeftOut(*each) for each in left_out],
                 *rest,
             )
-        except (TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, RecursionError):
             raise ArchError(
-                f"{path} is damaged, or is from another release of archflags; plan the build again"
+                f"{path} is not a plan that this release of archflags wrote; plan the build again"
             ) from None

@@ -18,7 +18,8 @@ def features_header(plan: Plan) -> str:
     planned = {image.target for group in plan.groups for image in group.fit.images}
     planned |= {image.target for image in plan.arch_list.images}
     targets = planned | {target for target in plan.toolkit.targets if target.number in GPUS}
-    lines = [HEADER + "#pragma once"]
+    # With the release in it, another toolkit under the same path rebuilds every CUDA source.
+    lines = [f"{HEADER}// For CUDA {plan.toolkit.release}.\n#pragma once"]
     for name in FEATURES:
         passes = [_is_pass(t) for t in sorted(targets) if name in plan.toolkit.features(t)]
         macro = f"ARCHFLAGS_HAS_{name.upper()}"

@@ -22,6 +22,9 @@ _COMMANDS = {
     "suggest": "find the shortest list for some GPUs",
     "inspect": "list the GPU code in a binary, wheel, folder or package",
     "doctor": "check the toolkit, driver, GPUs, torch and arch variables against each other",
+    "plan": "write the flags and generated files of a binary, for any build system",
+    "isolate": "make each launch of some objects reach their own images",
+    "check": "prove that a build made from a plan holds what the plan says",
     "cmake-dir": "print the folder of the CMake modules",
 }
 

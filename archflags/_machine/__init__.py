@@ -13,6 +13,7 @@ from ._driver import (
     visible_gpus,
 )
 from ._environment import LIST_VARIABLES, parse_variable, variable
+from ._layout import Folders, toolkit_folders
 from ._nvcc import (
     Nvcc,
     default_toolkit,
@@ -30,6 +31,7 @@ from ._torch import Torch, Wrapper, find_torch, misleading_wrapper, torch_nvcc
 __all__ = [
     "LIST_VARIABLES",
     "Device",
+    "Folders",
     "Nvcc",
     "Torch",
     "Wrapper",
@@ -51,6 +53,7 @@ __all__ = [
     "processor",
     "read_toolkit",
     "toolkit_bin",
+    "toolkit_folders",
     "torch_nvcc",
     "variable",
     "visible_devices",

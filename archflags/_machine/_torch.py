@@ -39,9 +39,17 @@ def misleading_wrapper() -> Wrapper | None:
     return Wrapper(nvcc, guessed, real)
 
 
-def torch_nvcc() -> str | None:
+def torch_nvcc(with_ninja: bool = True) -> str | None:
     """The nvcc that torch's extension builder will run, if the caller has imported that."""
-    home = getattr(sys.modules.get("torch.utils.cpp_extension"), "CUDA_HOME", None)
+    builder = sys.modules.get("torch.utils.cpp_extension")
+    if builder and with_ninja and (command := variable("PYTORCH_NVCC").strip()):
+        # It is a command line, which may start with ccache and end with options.
+        words = ["".join(each) for each in re.findall(r"""["'](.*?)["']|(\S+)""", command)]
+        program = next((w for w in words if "nvcc" in os.path.basename(w)), words[0])
+        if path := which(program):
+            return path
+        raise ArchError(f"PYTORCH_NVCC is {command!r}, which runs no program; correct or unset it")
+    home = getattr(builder, "CUDA_HOME", None)
     return nvcc_in(home) if home else None
 
 

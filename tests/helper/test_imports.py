@@ -15,6 +15,9 @@ LAYERS = """
     _diagnose _cli __main__
 """.split()  # noqa: SIM905
 THIRD_PARTY = {
+    "_routes.jit": {"torch"},
+    "_routes.jit_build": {"torch"},
+    "_routes.with_torch": {"torch"},
     "_routes.pyproject": {"tomli", "tomllib"},
     "backend": {"scikit_build_core"},
     "cpp_extension": {"setuptools", "torch"},

@@ -13,13 +13,18 @@ from pathlib import Path
 import torch
 from torch.utils import cpp_extension
 
-if not torch.version.cuda:
-    cpp_extension.CUDA_HOME = str(Path(shutil.which("nvcc")).parent.parent)
-    stubs = Path("stubs").resolve()
+
+def stand_in_for_cuda(stubs):
+    """Returns the toolkit's folder, and the variables to set."""
     stubs.mkdir(exist_ok=True)
     for name in ("libc10_cuda.so", "libtorch_cuda.so"):
         subprocess.run(["gcc", "-shared", "-xc", os.devnull, "-o", stubs / name], check=True)
-    os.environ["LIBRARY_PATH"] = str(stubs)
-    os.environ["CPPFLAGS"] = "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"
+    home = os.environ.get("CUDA_HOME") or str(Path(shutil.which("nvcc")).parent.parent)
+    return home, {"LIBRARY_PATH": str(stubs), "CPPFLAGS": "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"}
 
-runpy.run_path("setup.py", run_name="__main__")
+
+if __name__ == "__main__":
+    if not torch.version.cuda:
+        cpp_extension.CUDA_HOME, variables = stand_in_for_cuda(Path("stubs").resolve())
+        os.environ.update(variables)
+    runpy.run_path("setup.py", run_name="__main__")

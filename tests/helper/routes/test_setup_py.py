@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import setuptools
 
 from archflags import Source, _machine
 from tests.helper.build.runtime import Runtime
@@ -182,6 +183,7 @@ def test_flags_of_the_users_own(plan, capsys):
 
 def test_a_missing_toolkit_is_named(plan, monkeypatch):
     monkeypatch.setattr("torch.utils.cpp_extension.CUDA_HOME", None)
+    monkeypatch.setattr(_machine, "find_nvcc", lambda: None)
     with pytest.raises(ValueError, match=r"set CUDA_HOME|needs a CUDA build of torch"):
         plan("demo", ["a.cu"], extra_compile_args=["-march=native", "-I/x/archflags"])
 
@@ -205,3 +207,125 @@ template <class T> __attribute__((noinline)) void fill(T* p) { kernel<<<1, 1>>>(
     assert (
         "b.cu is left out, but other code calls its b. Put the calls under #ifdef HAVE_B" in output
     )
+
+
+# The subclass is of a common kind: it knows each extension by the thread that builds it.
+STRANGER = """
+import threading
+from setuptools import setup
+from archflags import Source
+from archflags.cpp_extension import BuildExtension, CUDAExtension
+
+class ByThread(BuildExtension):
+    names, lock = {}, threading.Lock()
+
+    def build_extension(self, extension):
+        with self.lock:
+            if not self.names:
+                original = self.compiler.compile
+                def compile(sources, **options):
+                    print("compiling for", self.names[threading.get_ident()])
+                    return original(sources, **options)
+                self.compiler.compile = compile
+            self.names[threading.get_ident()] = extension.name
+        super().build_extension(extension)
+
+sources = [
+    "host.cpp",
+    Source("a.cu", gpus="8.x", define=["OLD", "TILE=64"]),
+    Source("a.cu", requires="wgmma", define={"STAGES": 3}),
+    Source("b.cu", min_cuda="99.0", define="NEW", define_absent="NEW=0"),
+]
+setup(
+    name="demo",
+    ext_modules=[
+        CUDAExtension("demo", sources, default="8.0;9.0", ptx="newest"),
+        CUDAExtension("plain", ["b.cu"], default="8.0", ptx="newest"),
+        CUDAExtension("fp4", [Source("b.cu", "fp4_cvt")], default="8.0", optional=True),
+    ],
+    cmdclass={"build_ext": ByThread.with_options(no_python_abi_suffix=True)},
+)
+"""
+
+
+def unusual_toolkit(nvcc, folder):
+    """Headers only under targets/, as in conda, and no libcudart.so, as on PyPI."""
+    real = _machine.toolkit_folders(nvcc)
+    target = folder / "targets/any"
+    (target / "lib").mkdir(parents=True)
+    (target / "include").symlink_to(real.include[0])
+    runtime = next(path for each in real.lib for path in Path(each).glob("libcudart.so.*"))
+    (target / "lib" / runtime.name).symlink_to(runtime)
+    settings = f'#$ INCLUDES="-I{target}/include"\n#$ LIBRARIES= "-L{target}/lib"'
+    dry_run = f"[ \"$1\" = --dryrun ] && echo '{settings}' && exit"
+    script(folder / "bin/nvcc", f'{dry_run}\necho "$@" >> "$0.log"\nexec "{nvcc}" "$@"')
+    return folder
+
+
+def test_a_strangers_project(nvcc, tmp_path):
+    host = "#include <cuda_runtime_api.h>\nstatic_assert(OLD && TILE == 64 && STAGES == 3 && !NEW);"
+    demo = project(tmp_path, None, files={"setup.py": STRANGER, "host.cpp": host})
+    toolkit = unusual_toolkit(nvcc, tmp_path / "toolkit")
+    script(tmp_path / "home/bin/nvcc", f'[ "$1" = --version ] && exec "{nvcc}" --version')
+    env = {"CUDA_HOME": tmp_path / "home", "PYTORCH_NVCC": f"env {toolkit}/bin/nvcc"}
+    output = build_extension(demo, None, "--parallel=2", env=env)
+    assert images(demo / "demo.so") == counted("sm_80 sm_90a")
+    assert images(demo / "plain.so") == counted("sm_80 compute_80")
+    assert "fp4 is optional, and is not built: every source is left out" in output
+    assert output.count("compiling for demo") == 1 and not (demo / "fp4.so").exists()
+    assert "a.cu" in (toolkit / "bin/nvcc.log").read_text()
+
+
+@pytest.mark.slow
+def test_a_gencode_that_a_subclass_gives_one_source_is_noticed(nvcc, tmp_path):
+    one_by_one = """
+                def compile(sources, extra_postargs, **options):
+                    own = {**extra_postargs, "nvcc": ["-gencode=arch=compute_86,code=sm_86"]}
+                    each = {s: own if s == "b.cu" else extra_postargs for s in sources}
+                    return [original([s], extra_postargs=each[s], **options)[0] for s in sources]
+                self.compiler.compile = compile"""
+    setup = STRANGER.replace("\n                self.compiler.compile = compile", one_by_one)
+    setup = setup.replace('"demo", sources,', '"demo", ["a.cu", "b.cu"],')
+    output = build_extension(project(tmp_path, None, files={"setup.py": setup}), "9.0", check=False)
+    assert "general code is planned for sm_90 compute_90, but" in output and "b.o has" in output
+
+
+def test_an_extension_with_nothing_to_build_is_refused(nvcc, plan, monkeypatch):
+    monkeypatch.setattr("torch.utils.cpp_extension.CUDA_HOME", str(Path(nvcc).parent.parent))
+    with pytest.raises(ValueError, match=r"every source is left out of demo .* requires wgmma"):
+        plan("demo", [Source("a.cu", "wgmma", op="op", variant="sm90")], default="8.0")
+    monkeypatch.setenv("PYTORCH_NVCC", "ccache /nowhere/nvcc")
+    with pytest.raises(ValueError, match=r"PYTORCH_NVCC is .* runs no program"):
+        plan("demo", ["a.cu"])
+
+
+def test_torch_is_given_the_toolkit_that_it_does_not_find(nvcc, plan, tmp_path, monkeypatch):
+    wheel = script(tmp_path / "nvidia/cu13/bin/nvcc", f'exec "{nvcc}" "$@"')
+    for name, value in path_without_nvcc(tmp_path / "bin").items():
+        monkeypatch.setenv(name, value or "")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("torch.version.cuda", "13.0")
+    monkeypatch.setattr("torch.utils.cpp_extension.CUDA_HOME", None)
+    assert plan("demo", ["a.cu"], default="9.0").toolkit.nvcc == str(wheel)
+
+
+def test_one_setup_py_serves_rocm_too(plan, monkeypatch, capsys):
+    from archflags.cpp_extension import CUDAExtension
+
+    monkeypatch.setattr("torch.version.hip", "7.0")
+    monkeypatch.setattr("torch.utils.cpp_extension.CUDAExtension", setuptools.Extension)
+    sources = [
+        "host.cpp",
+        Source("any.cu", prefer="f", define="ANY"),
+        Source("fp4.cu", "fp4_cvt", define="FP4", define_absent="FP4=0"),
+        Source("sm80.cu", archs="8.0+PTX", op="op", variant="sm80"),
+    ]
+    extension = CUDAExtension("demo", sources)
+    assert (extension.sources, extension.extra_compile_args) == (["host.cpp", "any.cu"], [])
+    assert sorted(extension.define_macros) == [("ANY", "1"), ("FP4", "0")]
+    assert plan("demo", sources) is None
+    assert "fp4.cu  left out: it requires NVIDIA's fp4_cvt" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="is required, but torch is built for ROCm"):
+        plan("demo", [Source("a.cu", gpus="9.0", required=True)])
+    with pytest.raises(ValueError, match="row of a dispatch table"):
+        plan("demo", [Source("a.cu", op="op", variant="portable")])

@@ -1,0 +1,3 @@
+#include "fill.cuh"
+
+const char* run_fp4() { return fill(6.0f); }

@@ -1,0 +1,3 @@
+#include "fill.cuh"
+
+const char* run_general() { return fill(1.0f); }
