@@ -24,13 +24,13 @@ _CONTAINER = struct.Struct("<4sHHQ")  # magic, version, header size, body size
 _ENTRY = struct.Struct("<H2xIQIIHHIIIQ8xQ")
 _PAIR = struct.Struct("<II")
 
-_PTX = 1
-_PREFIXES = {_PTX: "compute", 2: "sm", 8: "lto", 0x80: "tile"}
+_PTX, _CUBIN = 1, 2
+_PREFIXES = {_PTX: "compute", _CUBIN: "sm", 8: "lto", 0x80: "tile"}
 _CONCATENATED = 0x100
 _ARCH_SPECIFIC = 1 << 20
 _FAMILY_SPECIFIC = 1 << 21
 _LZ4, _ZSTD = 0x2000, 0x8000
-_LARGEST_EMPTY_CUBIN = 4096
+_SMALLEST_CUBIN = 512
 
 
 class Entry(NamedTuple):
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
     size: int  # bytes of the file that its payload takes
     packing: str = ""  # ZSTD or LZ4
     isa: tuple[int, int] | None = None  # the version of PTX
-    empty: bool = False  # a cubin that is seen to have no code
+    empty: bool = False  # a cubin that is too small to hold a kernel
     code: Code | None = None  # only if a CodeReader read it
 
 
@@ -85,8 +85,11 @@ def _packing(header: _Header) -> str:
     return ZSTD if header.flags & _ZSTD else LZ4 if header.flags & _LZ4 else ""
 
 
-def _entry(header: _Header, size: int, packing: str, empty: bool = False) -> Entry:
+def _entry(header: _Header, size: int, packing: str, unpacked: int) -> Entry:
     isa = (header.major, header.minor) if header.kind == _PTX else None
+    # A cubin with the least of kernels takes 1,864 bytes for sm_50, 2,344 for 70 and 2,856 for 90.
+    least = 2800 if header.arch >= 90 else 2300 if header.arch >= 70 else 1800
+    empty = header.kind == _CUBIN and _SMALLEST_CUBIN <= unpacked < least
     return Entry(_name(header.kind, header.arch, header.flags), size, packing, isa, empty)
 
 
@@ -128,9 +131,11 @@ def _entries(body: Region, leftover: bool, reader: Reader | None) -> tuple[Entry
             members = _members(body.part(offset, header.header_size, "an image header"), header)
             # Members record unpacked sizes. Each is charged its share of the stream.
             unpacked = sum(member.payload_size for member in members) or 1
-            entries += [_entry(m, size * m.payload_size // unpacked, packing) for m in members]
+            for each in members:
+                share = size * each.payload_size // unpacked
+                entries.append(_entry(each, share, packing, each.payload_size))
         else:
-            entries.append(_entry(header, size, packing, not packing and _is_empty(payload)))
+            entries.append(_entry(header, size, packing, header.unpacked_size if packing else size))
         if reader:
             stored += _stored(header, members, payload)
         _check_count(body, len(entries))
@@ -139,11 +144,6 @@ def _entries(body: Region, leftover: bool, reader: Reader | None) -> tuple[Entry
         codes = reader.read(stored, leftover)
         entries = [each._replace(code=code) for each, code in zip(entries, codes, strict=True)]
     return tuple(entries)
-
-
-def _is_empty(payload: Region) -> bool:
-    data = payload.peek(0, payload.size) if payload.size <= _LARGEST_EMPTY_CUBIN else b""
-    return data.startswith(b"\x7fELF") and b".text." not in data
 
 
 def _stored(header: _Header, members: list[_Header], region: Region) -> Iterator[Stored]:

@@ -34,7 +34,8 @@ def run_installed(args: argparse.Namespace, computers: Sequence[Computer]) -> in
             packages.append(_Package(name, version, None, str(error)))
         else:
             packages += [_Package(name, version, found)] * bool(found.inventory.loadable)
-    ok = all(package.found and package.found.ok for package in packages)
+    verdicts = [verdict for each in packages if each.found for verdict in each.found.verdicts]
+    ok = all(each.found for each in packages) and all(each.word != "no" for each in verdicts)
     if args.json:
         print_json({"ok": ok, "packages": list(map(_as_json, packages))})
     elif not packages:

@@ -61,6 +61,7 @@ class Library:
         self.cuda_major = host.cudart
         self._parts: dict[tuple[frozenset[_Stored], bool, bool], Part] = {}
         self.parts: list[Part] = []  # those that a driver could load, largest first
+        self.has_kernels = False
 
     def add(self, unit: Unit) -> None:
         stored = frozenset((entry.name, entry.packing, entry.isa) for entry in unit.entries)
@@ -83,6 +84,7 @@ class Library:
                 part.needs |= {i: input_needs[i] for i in relinking.ptx_for(part.needs)}
                 # Linking through nvcc adds a unit with no kernel, perhaps for quite another GPU.
                 (without if empty else with_code).append(part)
+        self.has_kernels = bool(with_code)
         self.parts = sorted(with_code or without, key=lambda p: (p.units, p.bytes), reverse=True)
 
     @property
@@ -107,7 +109,8 @@ class Libraries:
             yield unit
         for library in found.values():
             library.finish()
-        self.all = [library for library in found.values() if library.parts]
+        loadable = [library for library in found.values() if library.parts]
+        self.all = [library for library in loadable if library.has_kernels] or loadable
         folders = [os.path.dirname(library.path) for library in self.all]
         common = os.path.commonpath(map(os.path.abspath, folders)) if folders else ""
         for library in self.all:

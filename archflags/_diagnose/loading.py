@@ -9,7 +9,6 @@ from .._rules.facts import FEATURES, FIRST_DRIVER_WITHOUT_TEGRA_CODE, ORIN, Vers
 from .._rules.gpus import (
     best_target,
     certain_features,
-    closeness,
     gpu_features,
     last_toolkit,
     taken_image,
@@ -77,10 +76,10 @@ def in_order(features: Iterable[str]) -> list[str]:
 
 
 def _why_not(images: Collection[Image], gpu: int) -> str:
-    older = [image for image in images if closeness(image)[0] < current_number(gpu)]
+    older = [image for image in images if image.target.rank[0] < current_number(gpu)]
     if not older:
         return "every image is for a newer GPU"
-    nearest = max(older, key=lambda image: (*closeness(image), image.ptx))
+    nearest = max(older, key=lambda image: (*image.target.rank, image.ptx))
     number, suffix = nearest.target
     if suffix == "a":
         reason = f"{nearest} loads on {dotted(number)} alone"

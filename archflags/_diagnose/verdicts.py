@@ -16,6 +16,7 @@ from .loading import Load, load, remedy
 
 # A library with a smaller share of the translation units does not speak for its package.
 _LEAST_SHARE = 1 / 50
+_NO_KERNELS = "its fat binaries hold no kernel; it may keep them elsewhere, or compile at run time"
 
 
 class GpuVerdict(NamedTuple):
@@ -36,7 +37,9 @@ class GpuVerdict(NamedTuple):
 
     @property
     def word(self) -> str:
-        return "no" if not self.ok else "yes with gaps" if self.gaps else "yes"
+        if not self.ok:
+            return "unknown" if self.reason == _NO_KERNELS else "no"
+        return "yes with gaps" if self.gaps else "yes"
 
     @property
     def needs(self) -> list[Need]:
@@ -79,6 +82,8 @@ def judge_gpu(
     reason, fix = obstacle or (f"the general code loads, {main.gets}", "")
     if main.obstacle and len(used) > 1:
         reason = f"in {main.library.name}, {reason}"
+    if obstacle and not main.library.has_kernels:
+        return GpuVerdict(gpu, False, _NO_KERNELS, "", loads, [], [], [], [])
     warnings = list(_warnings(used, computer)) if not obstacle else []
     return GpuVerdict(gpu, not obstacle, reason, fix, loads, used, passed_over, depends, warnings)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from .errors import ArchError
 from .facts import FIRST_GPU_WITH_A, GPUS, RETIRED_GPUS, TOOLKITS, Version
 from .parse import closest, parse, split_words
-from .target import SUFFIXES, Image, Target, current_number, dotted
+from .target import Image, Target, current_number, dotted
 
 GpuLike = str | int | float | Sequence[int]
 
@@ -59,13 +59,9 @@ def best_target(gpu: int) -> Target:
     return Target(gpu, "a" if gpu >= FIRST_GPU_WITH_A else "")
 
 
-def closeness(image: Image) -> tuple[int, int]:
-    return current_number(image.target.number), SUFFIXES.index(image.target.suffix)
-
-
 def preference(image: Image) -> tuple[int, ...]:
     """The driver documents no order. We take machine code, then the nearest GPU, then `a`."""
-    return not image.ptx, *closeness(image)
+    return not image.ptx, *image.target.rank
 
 
 def taken_image(images: Iterable[Image], gpu: int) -> Image | None:

@@ -114,7 +114,6 @@ def test_predictions_equal_the_drivers_answers(cli, program):
         return dict(line.split() for line in lines)
 
     usual, without_jit = answers(), answers(CUDA_DISABLE_PTX_JIT=1)
-    print(usual, without_jit)
     running = [name for name, answer in usual.items() if answer == "runs"]
     assert kernels(cli, program, _machine.visible_gpus()[0]) == {
         "native": sum(without_jit[name] == "runs" for name in running),

@@ -150,6 +150,16 @@ def test_a_real_library_with_the_stray_unit_of_nvccs_link(cli, nvcc, tmp_path):
     assert found["host"] == run("uname", "-m").stdout.strip()
 
 
+def test_a_library_that_keeps_its_kernels_elsewhere(cli, nvcc, tmp_path):
+    """As cuFFT does, whose one fat binary is a packed sm_75 with nothing in it."""
+    (tmp_path / "k.cu").touch()
+    run(nvcc, "-fatbin", "-Xfatbin=-compress-all", *gencode("sm_75 sm_120"), "k.cu", cwd=tmp_path)
+    verdicts = cli("inspect", tmp_path / "k.fatbin", "--gpu", "9.0 12.0", "--json").json["gpus"]
+    assert [(each["verdict"], each["ok"]) for each in verdicts] == [("unknown", 0), ("yes", 1)]
+    (tmp_path / "real.so").write_bytes(library("sm_90"))
+    assert cli("inspect", tmp_path, "--gpu", "9.0", "--json").json["gpus"][0]["verdict"] == "yes"
+
+
 @pytest.mark.parametrize(
     ("data", "gpu", "needs", "too_old", "branch"),
     [
