@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import re
 
@@ -25,8 +26,10 @@ def computers_from(args: argparse.Namespace) -> list[Computer]:
     runtimes = frozenset(cuda[:1]) if cuda else None
     # What is installed here meets this environment's torch and runtimes, whichever GPU is named.
     if not cuda and (args.installed or not os.path.lexists(args.path)):
-        torch = _machine.find_torch()
-        cuda, runtimes = torch and torch.cuda, _machine.cuda_runtimes()
+        runtimes = _machine.cuda_runtimes()
+        with contextlib.suppress(ArchError):  # a broken torch is for `doctor` to report
+            torch = _machine.find_torch()
+            cuda = torch.cuda if torch else None
     is_wheel = not args.installed and args.path.lower().endswith(".whl")
 
     computers = []

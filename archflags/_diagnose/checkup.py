@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from .._machine import LIST_VARIABLES, parse_variable
 from .._rules.errors import ArchError
-from .._rules.facts import COMPILER_FAULTS
 from .._rules.gpus import best_target, describe, last_toolkit
 from .._rules.parse import ARCH_FLAG, ArchList
+from .._rules.releases import COMPILER_FAULTS
 from .._rules.resolve import fit_to_toolkit, read_unsupported
 from .._rules.target import Target, current_number, dotted, torch_list
 from .._rules.toolkit import recorded_toolkit, spell_version, toolkits_with

@@ -6,7 +6,8 @@ import re
 from typing import NamedTuple
 
 from .._rules.errors import ArchError
-from .._rules.facts import DRIVERS, GPUS, Version
+from .._rules.facts import GPUS, Version
+from .._rules.releases import DRIVERS
 from .._rules.toolkit import spell_version
 from .libraries import Library
 

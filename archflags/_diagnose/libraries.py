@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .._binary import Host, Unit
-from .._rules.facts import FIRST_DRIVER_WITH_ZSTD, PTX_RELEASES, Version
+from .._rules.facts import Version
+from .._rules.releases import FIRST_DRIVER_WITH_ZSTD, PTX_RELEASES
 from .._rules.target import Image
 from .inventory import Relinking, images_named
 

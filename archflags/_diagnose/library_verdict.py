@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._rules.facts import FIRST_DRIVER_WITHOUT_TEGRA_CODE
+from .._rules.releases import FIRST_DRIVER_WITHOUT_TEGRA_CODE
 from .._rules.target import Image, current_number, dotted, sort_images, torch_list
 from .._rules.toolkit import spell_version
 from .computer import Computer, Obstacle, spell_driver, wrong_host, wrong_runtime

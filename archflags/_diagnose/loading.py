@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from .._rules.facts import FEATURES, FIRST_DRIVER_WITHOUT_TEGRA_CODE, ORIN, Version
+from .._rules.facts import FEATURES, Version
 from .._rules.gpus import (
     best_target,
     certain_features,
@@ -13,6 +13,7 @@ from .._rules.gpus import (
     last_toolkit,
     taken_image,
 )
+from .._rules.releases import FIRST_DRIVER_WITHOUT_TEGRA_CODE, ORIN
 from .._rules.target import Image, current_number, dotted
 from .._rules.toolkit import spell_version
 

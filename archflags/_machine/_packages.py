@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
@@ -9,7 +10,6 @@ import sys
 from ._environment import variable
 
 _PROCESSORS = {"amd64": "x86_64", "x64": "x86_64", "x86": "x86_64", "arm64": "aarch64"}
-_SYSTEM_FOLDERS = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib", "/usr/local/cuda*/lib64")
 
 
 def processor(name: str | None = None) -> str:
@@ -41,8 +41,8 @@ def cuda_runtimes() -> frozenset[int]:
     homes = filter(None, (sys.prefix, variable("CUDA_HOME"), variable("CONDA_PREFIX")))
     folders += [f"{glob.escape(home)}/lib*" for home in homes]
     folders += map(glob.escape, filter(None, variable("LD_LIBRARY_PATH").split(os.pathsep)))
-    paths = [
-        p for each in (*folders, *_SYSTEM_FOLDERS) for p in glob.glob(f"{each}/libcudart.so.*")
-    ]
-    found = (re.search(r"libcudart\.so\.(\d+)", path) for path in paths)
-    return frozenset(int(match[1]) for match in found if match)
+    folders.append("/usr/local/cuda*/lib64")
+    names = " ".join(path for each in folders for path in glob.glob(f"{each}/libcudart.so.*"))
+    with contextlib.suppress(OSError), open("/etc/ld.so.cache", encoding="latin-1") as cache:
+        names += cache.read()
+    return frozenset(map(int, re.findall(r"libcudart\.so\.(\d+)", names)))

@@ -85,6 +85,7 @@ def test_sglangs_loader_takes_the_library_that_we_judge(cli, unpacked):
     folder = unpacked(SGLANG) / "sgl_kernel"
     for gpu, verdict in zip(GPUS, verdicts(cli, folder), strict=True):
         torch, importlib = MagicMock(), MagicMock()
+        importlib.util.module_from_spec.return_value.__file__ = "loaded"
         torch.cuda.get_device_properties.return_value.configure_mock(
             major=gpu // 10, minor=gpu % 10
         )
