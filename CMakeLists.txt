@@ -29,6 +29,7 @@ add_library(archflags_nvfp4 SHARED
   csrc/api/device_scope.cpp
   csrc/api/error.cpp
   csrc/api/matmul.cpp
+  csrc/api/matmul_checks.cpp
   csrc/api/pack.cpp
   csrc/api/quantize.cpp)
 target_compile_features(archflags_nvfp4 PRIVATE cxx_std_17 cuda_std_17)

@@ -7,133 +7,18 @@
 #include "api/checks.h"
 #include "api/device_scope.h"
 #include "api/error.h"
+#include "api/matmul_checks.h"
 #include "api/select.h"
 #include "api/which.h"
-#include "common/matmul.h"
 
 namespace nvfp4::api {
 namespace {
-
-constexpr size_t kElementBytes = 2;  // of bf16 and of fp16
-
-// Far above any GPU's memory, and low enough that no size of a workspace overflows.
-constexpr int64_t kMaxOutputs = int64_t{1} << 40;
-
-// Whether the caller wants the size of the workspace or the result.
-enum class Purpose { kMeasure, kRun };
-
-nvfp4_dtype check_dtype(int32_t dtype) {
-  require(dtype == NVFP4_BF16 || dtype == NVFP4_FP16, "dtype is ", dtype,
-          "; use NVFP4_BF16 or NVFP4_FP16");
-  return static_cast<nvfp4_dtype>(dtype);
-}
-
-int check_splits(int32_t splits) {
-  require(splits >= 0, "splits is ", splits, "; pass a count of slices, or 0 to have it chosen");
-  return splits;
-}
-
-void check_groups(int32_t groups, int32_t least) {
-  require(groups >= least && groups <= NVFP4_MAX_GROUPS, "there are ", groups,
-          " groups; one call takes from ", least, " to ", NVFP4_MAX_GROUPS);
-}
-
-void check_output(const char* name, const void* out, int64_t m, int64_t n, Purpose purpose) {
-  require(m * n <= kMaxOutputs, name, " would be ", m, " x ", n, "; the limit is ", kMaxOutputs,
-          " values");
-  if (m * n > 0 && purpose == Purpose::kRun) check_pointer(name, out, 16);
-}
-
-void check_bias(const void* bias) {
-  if (bias != nullptr) check_pointer("bias", bias, kElementBytes);
-}
-
-void check_operands(const nvfp4_tensor& a, const nvfp4_tensor& b) {
-  check_tensor("a", &a);
-  check_tensor("b", &b);
-  require(a.cols == b.cols, "a is ", a.rows, " x ", a.cols, " and b is ", b.rows, " x ", b.cols,
-          "; a @ b.T needs the same number of columns in both");
-  require(!a.rht == !b.rht, "only ", a.rht ? "a" : "b",
-          " carries the random Hadamard transform; quantize both operands with it, or neither");
-}
-
-void check_weight(const nvfp4_tensor& w, bool may_be_packed) {
-  check_tensor("w", &w, may_be_packed);
-  require(!w.rht, "w carries the random Hadamard transform and x cannot; quantize w without it");
-}
-
-void check_activations(const void* x, int64_t m, int64_t k) {
-  check_shape("x", m, k);
-  if (m * k > 0) check_pointer("x", x, 16);
-}
-
-template <class Check>
-void for_each_group(int groups, const Check& check) {
-  for (int group = 0; group < groups; ++group) {
-    try {
-      check(group);
-    } catch (const Error& error) {
-      fail(error.status, "group ", group, ": ", error.what());
-    }
-  }
-}
-
-Gemm checked(const nvfp4_gemm_args& args, Purpose purpose) {
-  check_operands(args.a, args.b);
-  check_bias(args.bias);
-  check_output("out", args.out, args.a.rows, args.b.rows, purpose);
-  Gemm problem = {{}, args.a, args.b, args.bias, args.out, check_dtype(args.dtype)};
-  problem.splits = check_splits(args.splits);
-  return problem;
-}
-
-Linear checked(const nvfp4_linear_args& args, Purpose purpose) {
-  check_weight(args.w, /*may_be_packed=*/true);
-  check_activations(args.x, args.m, args.w.cols);
-  check_bias(args.bias);
-  check_output("out", args.out, args.m, args.w.rows, purpose);
-  Linear problem = {{}, args.x, args.m, args.w, args.bias, args.out, check_dtype(args.dtype)};
-  problem.splits = check_splits(args.splits);
-  return problem;
-}
-
-GroupedGemm checked(const nvfp4_grouped_gemm_args& args, Purpose purpose) {
-  static void* const kNoOutputs[NVFP4_MAX_GROUPS] = {};
-  check_groups(args.groups, 0);
-  void* const* out = purpose == Purpose::kMeasure && !args.out ? kNoOutputs : args.out;
-  require(args.groups == 0 || (args.a && args.b && out),
-          "a, b or out is null; each is a host array with one element per group");
-  for_each_group(args.groups, [&](int g) {
-    check_operands(args.a[g], args.b[g]);
-    check_output("out", out[g], args.a[g].rows, args.b[g].rows, purpose);
-  });
-  return {{}, args.groups, args.a, args.b, out, check_dtype(args.dtype)};
-}
-
-GroupedLinear checked(const nvfp4_grouped_linear_args& args, Purpose purpose) {
-  check_groups(args.groups, 1);
-  require(args.w != nullptr, "w is null; it is a host array with one element per group");
-  const nvfp4_tensor& first = args.w[0];
-  for_each_group(args.groups, [&](int g) {
-    const nvfp4_tensor& w = args.w[g];
-    check_weight(w, /*may_be_packed=*/false);
-    require(w.rows == first.rows && w.cols == first.cols, "w is ", w.rows, " x ", w.cols,
-            " but the first is ", first.rows, " x ", first.cols, "; all must have one shape");
-    require(w.layout == first.layout, "w and the first weight differ in their scale layout; ",
-            "quantize all with the same one");
-  });
-  check_activations(args.x, args.m, first.cols);
-  check_pointer("group_sizes", args.group_sizes, alignof(int32_t));
-  check_bias(args.bias);
-  check_output("out", args.out, args.m, first.rows, purpose);
-  const nvfp4_dtype dtype = check_dtype(args.dtype);
-  return {{}, args.x, args.m, args.groups, args.w, args.group_sizes, args.bias, args.out, dtype};
-}
 
 // A problem with no outputs, or with K = 0, needs no variant.
 bool needs_variant(const Gemm& p) { return p.a.rows > 0 && p.b.rows > 0 && p.a.cols > 0; }
 bool needs_variant(const Linear& p) { return p.m > 0 && p.w.rows > 0 && p.w.cols > 0; }
 bool needs_variant(const GroupedLinear& p) { return p.m > 0 && p.w[0].rows > 0; }
+bool needs_variant(const Experts& p) { return p.pairs() > 0 && p.hidden() > 0 && p.inner() > 0; }
 bool needs_variant(const GroupedGemm& p) {
   for (int g = 0; g < p.groups; ++g) {
     if (p.a[g].rows > 0 && p.b[g].rows > 0 && p.a[g].cols > 0) return true;
@@ -160,6 +45,9 @@ void fill(const nvfp4_call& call, void* out, int64_t m, int64_t n, const void* b
 void fill(const nvfp4_call& call, const Gemm& p) { fill(call, p.out, p.a.rows, p.b.rows, p.bias); }
 void fill(const nvfp4_call& call, const Linear& p) { fill(call, p.out, p.m, p.w.rows, p.bias); }
 void fill(const nvfp4_call&, const GroupedLinear&) {}  // it has no outputs
+void fill(const nvfp4_call& call, const Experts& p) {
+  fill(call, p.out, p.tokens, p.hidden(), nullptr);
+}
 void fill(const nvfp4_call& call, const GroupedGemm& p) {
   for (int g = 0; g < p.groups; ++g) fill(call, p.out[g], p.a[g].rows, p.b[g].rows, nullptr);
 }
@@ -226,6 +114,7 @@ std::optional<Verdicts> which_matmul(const Question& question) {
   if (op == "linear") return which<nvfp4_linear_args>(question);
   if (op == "grouped_gemm") return which<nvfp4_grouped_gemm_args>(question);
   if (op == "grouped_linear") return which<nvfp4_grouped_linear_args>(question);
+  if (op == "experts") return which<nvfp4_experts_args>(question);
   return std::nullopt;
 }
 
@@ -268,4 +157,13 @@ nvfp4_status nvfp4_grouped_linear_workspace(const nvfp4_call* call,
 
 nvfp4_status nvfp4_grouped_linear(const nvfp4_call* call, const nvfp4_grouped_linear_args* args) {
   return run("grouped_linear", call, args);
+}
+
+nvfp4_status nvfp4_experts_workspace(const nvfp4_call* call, const nvfp4_experts_args* args,
+                                     size_t* bytes) {
+  return measure("experts", call, args, bytes);
+}
+
+nvfp4_status nvfp4_experts(const nvfp4_call* call, const nvfp4_experts_args* args) {
+  return run("experts", call, args);
 }

@@ -82,10 +82,10 @@ typedef struct nvfp4_verdict {
 
 /* Which variant of `op` would take a call, and why each other would not. Nothing is launched.
  *
- * For a matmul, `args` points to its nvfp4_<op>_args, as for its `_workspace` function. The other
- * ops' variants take every problem, so `args` is not read. A `gpu` such as 121 answers for that GPU
- * and needs no driver; 0 answers for call->device. There is a verdict for each row of the op, in
- * order of preference. They are valid until this thread asks again. Since ABI version 2. */
+ * For an op with a `_workspace` function, `args` points to its nvfp4_<op>_args. The other ops'
+ * variants take every problem, so `args` is not read. A `gpu` such as 121 answers for that GPU and
+ * needs no driver; 0 answers for call->device. There is a verdict for each row of the op, in order
+ * of preference. They are valid until this thread asks again. Since ABI version 2. */
 NVFP4_API nvfp4_status nvfp4_which(const nvfp4_call* call, const char* op, const void* args,
                                    int32_t gpu, const nvfp4_verdict** verdicts, int32_t* count);
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from archflags_nvfp4._abi import base, library, matmul, pack, quantize
+from archflags_nvfp4._abi import base, experts, library, matmul, pack, quantize
 from tests.tools import ROOT, need_tool, run
 
 INCLUDE = ROOT / "csrc/include"
@@ -59,12 +59,14 @@ def describe(kind):
 def declared():
     facts = {
         "NVFP4_ABI_VERSION": library.ABI_VERSION,
+        "NVFP4_EXPERT_ROWS": experts.EXPERT_ROWS,
         "NVFP4_MAX_GROUPS": matmul.MAX_GROUPS,
         "NVFP4_QUANTIZE_WORKSPACE_BYTES(3)": quantize.workspace_bytes(3),
     }
-    for prefix, values in ("", library.Status), ("", base.Dtype), ("LAYOUT_", base.Layout):
+    plain = [("", values) for values in (library.Status, base.Dtype, experts.Activation)]
+    for prefix, values in *plain, ("LAYOUT_", base.Layout):
         facts |= {f"NVFP4_{prefix}{value.name}": value.value for value in values}
-    for module in base, matmul, pack, quantize:
+    for module in base, experts, matmul, pack, quantize:
         for struct in vars(module).values():
             for field, kind in getattr(struct, "_fields_", ()):
                 name = c_name(struct)
