@@ -21,6 +21,15 @@ __device__ __forceinline__ void let_next_kernel_start() {
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 }
 
+// Both at once, for a kernel so short that the next may as well start up beside it.
+template <bool kDependent>
+__device__ __forceinline__ void follow_previous_kernel() {
+  if constexpr (kDependent) {
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+  }
+}
+
 struct Grid {
   dim3 blocks;
   unsigned threads;
@@ -29,6 +38,20 @@ struct Grid {
   bool dependent = false;
 };
 
+// For a kernel that is allowed its shared memory already.
+template <class... Parameters>
+cudaError_t launch_prepared(void (*kernel)(Parameters...), const Grid& grid,
+                            const Parameters&... arguments) {
+  cudaLaunchAttribute overlap = {};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config = {grid.blocks, grid.threads, grid.shared_bytes,
+                                     grid.stream, &overlap,     grid.dependent};
+  void* addresses[] = {const_cast<Parameters*>(&arguments)...};
+  return cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), addresses);
+}
+
+// The allowance is the kernel's, not the thread's, so all its launches must ask for the same.
 template <class... Parameters>
 cudaError_t launch_kernel(void (*kernel)(Parameters...), const Grid& grid,
                           const Parameters&... arguments) {
@@ -37,13 +60,7 @@ cudaError_t launch_kernel(void (*kernel)(Parameters...), const Grid& grid,
         kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes);
     if (error != cudaSuccess) return error;
   }
-  cudaLaunchAttribute overlap = {};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config = {grid.blocks, grid.threads, grid.shared_bytes,
-                                     grid.stream, &overlap,     grid.dependent};
-  void* addresses[] = {const_cast<Parameters*>(&arguments)...};
-  return cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), addresses);
+  return launch_prepared(kernel, grid, arguments...);
 }
 
 }  // namespace nvfp4
