@@ -67,7 +67,10 @@ if(sm100_images)
   nvfp4_use_cutlass(csrc/sm100/gemm.cu csrc/sm100/grouped_gemm.cu)
 endif()
 
-foreach(op gemm linear)
+# runs.cu is the kernel of the grouped ops too.
+archflags_add_kernel(archflags_nvfp4 OP experts VARIANT sm90
+  SOURCES csrc/sm90/runs.cu csrc/sm90/experts.cu REQUIRES wgmma)
+foreach(op gemm linear grouped_gemm grouped_linear)
   archflags_add_kernel(archflags_nvfp4 OP ${op} VARIANT sm90
     SOURCES csrc/sm90/${op}.cu REQUIRES wgmma)
 endforeach()

@@ -1,32 +1,15 @@
 // gemm on Hopper, which has no FP4 tensor cores: the kernel of kernel.cuh. wgmma takes only one
 // operand from registers, so `a` is first decoded to bf16, exactly, and `b` packed. Both go to the
 // workspace; that costs O((M + N) K) beside the product's O(M N K).
-#include <cuda_fp8.h>
-
+#include "sm90/expand.cuh"
 #include "sm90/launch.cuh"
 #include "sm90/repack.cuh"
 
 namespace ARCHFLAGS_NAMESPACE {
 
-constexpr int kExpandThreads = 256;
-
-// out = code * scale, without the global scale. A thread takes half a block.
 __global__ void __launch_bounds__(kExpandThreads)
     expand_kernel(const __grid_constant__ nvfp4_tensor a, uint4* out) {
-  using D = Decode<NVFP4_BF16>;
-  const uint32_t blocks = a.cols / kBlock;
-  const uint64_t half = uint64_t{blockIdx.x} * kExpandThreads + threadIdx.x;
-  if (half / 2 >= a.rows * blocks) return;
-  const uint32_t row = half / 2 / blocks, block = half / 2 - uint64_t{row} * blocks;
-  const uint32_t codes = reinterpret_cast<const uint32_t*>(a.data)[half];
-  const uint8_t bits = a.scales[scale_offset(a.layout, row, block, blocks)];
-  const auto scale = __float2bfloat162_rn(__half2float(__nv_cvt_fp8_to_halfraw(bits, __NV_E4M3)));
-  const auto decode = [&](int byte) {
-    const auto tiny = D::codes(pair_of_byte(codes >> 8 * byte & 0xFF));
-    const auto pair = __hmul2_rn(__hmul2_rn(tiny, D::from_bits(0x7E807E80 /* 2^126 */)), scale);
-    return reinterpret_cast<const uint32_t&>(pair);
-  };
-  out[half] = {decode(0), decode(1), decode(2), decode(3)};
+  expand_share(a, out);
 }
 
 // Offsets into the workspace, which starts with the partial sums.
@@ -49,8 +32,7 @@ cudaError_t launch(const Gemm& p) {
   uint8_t* workspace = static_cast<uint8_t*>(p.workspace);
   uint4* a = reinterpret_cast<uint4*>(workspace + parts.a);
   uint8_t* b = workspace + parts.b;
-  const uint32_t blocks = ceil_div(p.a.rows * p.a.cols / (kBlock / 2), kExpandThreads);
-  expand_kernel<<<blocks, kExpandThreads, 0, p.stream>>>(p.a, a);
+  expand_kernel<<<expand_blocks(p.a.rows, p.a.cols), kExpandThreads, 0, p.stream>>>(p.a, a);
   if (const cudaError_t error = cudaGetLastError()) return error;
   if (const cudaError_t error = pack(p.b, b, p.stream)) return error;
   const Epilogue epilogue = {p.a.global_scale, p.b.global_scale, p.bias, p.out, p.dtype};

@@ -19,9 +19,10 @@ template <class T, nvfp4_dtype kType>
 __device__ __forceinline__ void consume(const Arguments& args, Ring<T> ring) {
   const bool in_cluster = gridDim.y > 1 && args.partials == nullptr;
   const float scale = Decode<kType>::kRestore * (args.partials ? 1.0f : args.epilogue.scale());
-  for (uint32_t tile = blockIdx.x; tile < args.tiles(); tile += gridDim.x) {
-    const Place place = place_of<T>(args, tile);
-    const Output output(args, place, scale);  // first, so that the bias arrives in the meantime
+  for (uint32_t tile = blockIdx.x; tile < args.schedule.tiles(); tile += gridDim.x) {
+    const Place place = args.schedule.place(tile);
+    const int token = place.strip * T::kTokens;
+    const Output output(args, token, place.panel, scale);  // first, so that the bias has arrived
     float sums[T::kSums] = {};
     if constexpr (T::kUsesWgmma) {
       multiply_with_wgmma<T, kType>(args.steps(), ring, sums);
@@ -29,10 +30,10 @@ __device__ __forceinline__ void consume(const Arguments& args, Ring<T> ring) {
       multiply_with_mma<T, kType>(args.steps(), ring, sums);
     }
     // Any sooner, and the next kernel's blocks crowd onto the multiprocessors that have room now.
-    if (tile + gridDim.x >= args.tiles()) let_next_kernel_start();
+    if (tile + gridDim.x >= args.schedule.tiles()) let_next_kernel_start();
     if (in_cluster) {
       // This overwrites the stages, so the launch gives a block in a cluster one tile only.
-      reduce_tile<T>(output, sums, args.m - place.token, ring.memory);
+      reduce_tile<T>(output, sums, args.m - token, ring.memory);
     } else {
       store_tile<T>(output, sums);
     }
@@ -46,17 +47,13 @@ __global__ void __launch_bounds__(T::kThreads, T::kBlocksPerSm)
   const Ring<T> ring = {memory, args.stages};
   if (threadIdx.x == kConsumers) {
     prefetch<T>(args);  // the previous kernel may still be writing w, but L2 is never stale
-  } else if (threadIdx.x < args.stages) {
-    const Ring<T> slot = {memory, args.stages, static_cast<int>(threadIdx.x)};
-    barrier_init(slot.full(), 1);
-    barrier_init(slot.empty(), kConsumers);
-    publish_barriers();
+  } else {
+    ring.prepare(1);
   }
   __syncthreads();
   wait_for_previous_kernel();
 
-  // The shuffle shows the compiler that a warp goes one way, so the ring is in uniform registers.
-  if (__shfl_sync(~0u, threadIdx.x / 32, 0) >= kConsumerWarps) {
+  if (uniform(threadIdx.x / 32) >= kConsumerWarps) {
     if constexpr (T::kMovesRegisters) shrink_registers<40>();
     if (threadIdx.x == kConsumers) produce<T>(args, ring);
   } else {

@@ -8,7 +8,7 @@
 
 #include "common/matmul.h"
 #include "common/reduce.cuh"
-#include "common/tensor_map.h"
+#include "sm90/host.cuh"
 #include "sm90/kernel.cuh"
 #include "sm90/plan.h"
 
@@ -32,19 +32,13 @@ inline size_t partials_bytes(int64_t m, int64_t n, int64_t k, int splits) {
   return round_up(split.workspace_bytes(m, n), kWorkspaceAlignment);
 }
 
-// The system keeps 1 KiB of shared memory for each resident block.
-constexpr int shared_bytes(int resident) {
-  return (ARCHFLAGS_MAX_SHARED_MEMORY + 1024) / resident - 1024;
-}
-
 struct Kernel {
   void (*function)(Arguments);
   int threads;
   int stage_bytes;
 
-  // As many as fit, which also keeps more blocks than planned off a multiprocessor.
   constexpr int stages(int resident) const {
-    return std::min((shared_bytes(resident) - kBarrierBytes) / stage_bytes, kMaxStages);
+    return stages_in(resident, stage_bytes, kBarrierBytes);
   }
 };
 
@@ -88,11 +82,6 @@ class Launch {
   cudaLaunchConfig_t config_ = {};
 };
 
-inline cudaError_t allow_shared_memory(const Kernel& kernel) {
-  return cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                              shared_bytes(1));
-}
-
 // Every tile takes its share of shared memory, so any that can run in pairs stands for all.
 inline cudaError_t find_capacity(const Device& device, const Kernel& kernel, Capacity& capacity) {
   static std::mutex mutex;
@@ -102,7 +91,7 @@ inline cudaError_t find_capacity(const Device& device, const Kernel& kernel, Cap
     capacity = found->second;
     return cudaSuccess;
   }
-  if (const cudaError_t error = allow_shared_memory(kernel)) return error;
+  if (const cudaError_t error = allow_shared_memory(kernel.function)) return error;
   for (int resident = 1; resident <= kMaxResident; ++resident) {
     int* clusters = capacity.clusters[resident - 1];
     clusters[0] = resident * device.multiprocessors;
@@ -115,14 +104,6 @@ inline cudaError_t find_capacity(const Device& device, const Kernel& kernel, Cap
   }
   known[device.ordinal] = capacity;
   return cudaSuccess;
-}
-
-// Boxes of `tokens` rows by one chunk.
-inline cudaError_t describe_x(const Product& product, uint32_t tokens, CUtensorMap& map) {
-  const uint64_t rows = product.m, columns = product.k;
-  return encode_map({product.x, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizeof(uint16_t), rows, columns,
-                     tokens, kChunkDepth, CU_TENSOR_MAP_SWIZZLE_128B},
-                    map);
 }
 
 // `kType` is the type of x.
@@ -144,13 +125,15 @@ cudaError_t multiply(const Product& product, const MatmulLaunch& call) {
   args.m = product.m;
   args.n = product.n;
   args.chunks = chunks_per_row(product.k);
-  args.token_tiles = ceil_div(product.m, tokens);
-  args.panels = panels;
+  args.schedule.strips = ceil_div(product.m, tokens);
+  args.schedule.panels = panels;
   args.split = plan.split;
   args.stages = kernel.stages(plan.resident);
-  if (const cudaError_t error = describe_x(product, tokens, args.x)) return error;
+  if (const cudaError_t error = describe_x(product.x, product.m, product.k, tokens, args.x)) {
+    return error;
+  }
 
-  if (const cudaError_t error = allow_shared_memory(kernel)) return error;
+  if (const cudaError_t error = allow_shared_memory(kernel.function)) return error;
   const Launch launch(kernel, plan.resident, plan.blocks, plan.split.count, call.stream);
   const cudaError_t error = cudaLaunchKernelEx(launch.config(), kernel.function, args);
   if (error || args.partials == nullptr) return error;

@@ -8,10 +8,10 @@ namespace ARCHFLAGS_NAMESPACE {
 
 class Output {
  public:
-  __device__ Output(const Arguments& args, Place place, float scale)
+  __device__ Output(const Arguments& args, int token, int panel, float scale)
       : args_(args),
-        token_(place.token + threadIdx.x % 4 * 2),
-        column_(place.panel * kChunkRows + threadIdx.x / 4 * 2),
+        token_(token + threadIdx.x % 4 * 2),
+        column_(panel * kChunkRows + threadIdx.x / 4 * 2),
         scale_(scale) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {

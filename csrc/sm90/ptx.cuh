@@ -42,6 +42,23 @@ __device__ __forceinline__ void sync_threads() {
   asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
+// Shows the compiler that a warp has one value, so that the ring stays in uniform registers.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
+// True in one lane of the warp, always the same. Behind this test, and no other, ptxas knows that a
+// copy's operands are one thread's. Otherwise it puts a loop over the lanes around each copy.
+__device__ __forceinline__ bool is_elected() {
+  uint32_t elected;
+  asm volatile("{\n.reg .pred p;\nelect.sync _|p, 0xFFFFFFFF;\nselp.u32 %0, 1, 0, p;\n}"
+               : "=r"(elected));
+  return elected;
+}
+
+// One arrival, when all of this thread's cp.async copies so far are complete.
+__device__ __forceinline__ void barrier_arrive_after_copies(uint32_t barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 // An L2 policy for data that is read once, so that it does not push out data that is read again.
 __device__ __forceinline__ uint64_t evict_first() {
   uint64_t policy;

@@ -51,8 +51,7 @@ class Share {
   uint32_t row_, block_, blocks_;
 };
 
-__global__ void __launch_bounds__(kRepackThreads)
-    pack_kernel(const __grid_constant__ nvfp4_tensor w, uint8_t* packed) {
+__device__ __forceinline__ void pack_share(const nvfp4_tensor& w, uint8_t* packed) {
   const Share share(w, packed);
   if (!share.exists) return;
   uint2 codes[kChunkBlocks][2] = {};
@@ -89,6 +88,11 @@ __global__ void __launch_bounds__(kRepackThreads)
     share.codes[lane] = {words[lane][0], words[lane][1], words[lane][2], words[lane][3]};
   }
   *share.scales = {scales[0], scales[1]};
+}
+
+__global__ void __launch_bounds__(kRepackThreads)
+    pack_kernel(const __grid_constant__ nvfp4_tensor w, uint8_t* packed) {
+  pack_share(w, packed);
 }
 
 // Packing on every call moves the weight two more times, which a small product cannot win back.

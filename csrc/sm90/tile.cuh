@@ -9,6 +9,7 @@
 #include "sm90/packed.cuh"
 #include "sm90/plan.h"
 #include "sm90/ptx.cuh"
+#include "sm90/schedule.cuh"
 
 namespace ARCHFLAGS_NAMESPACE {
 
@@ -50,30 +51,13 @@ struct Arguments {
   float* partials;  // null unless the slices are too many for a cluster
   int m, n;
   int chunks;  // in one panel of w
-  uint32_t token_tiles, panels;
+  Schedule schedule;
   SplitK split;  // in steps of kStepDepth
   int stages;
 
-  __device__ uint32_t tiles() const { return token_tiles * panels; }
   __device__ int first_chunk() const { return split.first_tile(blockIdx.y) * kStepChunks; }
   __device__ int steps() const { return split.tile_count(blockIdx.y); }
 };
-
-struct Place {
-  int token;  // the first row of x
-  int panel;
-};
-
-// Tiles that run together span few tiles of x and many of w, whose tiles are the smaller.
-template <class T>
-__device__ __forceinline__ Place place_of(const Arguments& args, uint32_t tile) {
-  if (args.token_tiles == 1) return {0, static_cast<int>(tile)};  // spares small M the divisions
-  constexpr uint32_t kBand = 4;
-  const uint32_t band = tile / (kBand * args.panels), within = tile % (kBand * args.panels);
-  const uint32_t height = min(kBand, args.token_tiles - band * kBand);
-  return {static_cast<int>(band * kBand + within % height) * T::kTokens,
-          static_cast<int>(within / height)};
-}
 
 // Shared memory: every stage's x, every stage's w, then a "full" and an "empty" barrier a stage.
 template <class T>
@@ -93,6 +77,14 @@ struct Ring {
     return shared_address(memory) + stages * T::kStageBytes + stage * 16;
   }
   __device__ uint32_t empty() const { return full() + 8; }
+  // By all threads, before a barrier. A stage is full after `fillers` arrivals.
+  __device__ __forceinline__ void prepare(int fillers) const {
+    if (threadIdx.x >= stages) return;
+    const Ring slot = {memory, stages, static_cast<int>(threadIdx.x)};
+    barrier_init(slot.full(), fillers);
+    barrier_init(slot.empty(), kConsumers);
+    publish_barriers();
+  }
   __device__ void advance() {
     if (++stage == stages) stage = 0, parity ^= 1;
   }

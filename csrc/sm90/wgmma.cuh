@@ -45,32 +45,44 @@ __device__ __forceinline__ void pin(uint32_t (&values)[kCount]) {
 // Inline PTX cannot take an array, so the N / 2 accumulators are spelled out.
 // clang-format off
 #define NVFP4_TEXT_16 "%0, %1, %2, %3, %4, %5, %6, %7"
-#define NVFP4_TEXT_32 NVFP4_TEXT_16 \
-  ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define NVFP4_TEXT_64 NVFP4_TEXT_32 \
-  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29" \
-  ", %30, %31"
-#define NVFP4_TEXT_128 NVFP4_TEXT_64 \
-  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45" \
-  ", %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59" \
-  ", %60, %61, %62, %63"
-#define NVFP4_TEXT_256 NVFP4_TEXT_128 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77" \
-  ", %78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91" \
-  ", %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, %105" \
-  ", %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119" \
-  ", %120, %121, %122, %123, %124, %125, %126, %127"
-#define NVFP4_D_16(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
+#define NVFP4_TEXT_32 NVFP4_TEXT_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define NVFP4_TEXT_48 NVFP4_TEXT_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define NVFP4_TEXT_64 NVFP4_TEXT_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define NVFP4_TEXT_80 NVFP4_TEXT_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define NVFP4_TEXT_96 NVFP4_TEXT_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define NVFP4_TEXT_112 NVFP4_TEXT_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define NVFP4_TEXT_128 NVFP4_TEXT_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define NVFP4_TEXT_144 NVFP4_TEXT_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define NVFP4_TEXT_160 NVFP4_TEXT_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define NVFP4_TEXT_176 NVFP4_TEXT_160 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define NVFP4_TEXT_192 NVFP4_TEXT_176 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define NVFP4_TEXT_208 NVFP4_TEXT_192 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define NVFP4_TEXT_224 NVFP4_TEXT_208 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define NVFP4_TEXT_240 NVFP4_TEXT_224 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define NVFP4_TEXT_256 NVFP4_TEXT_240 ", %120, %121, %122, %123, %124, %125, %126, %127"
+#define NVFP4_EIGHT(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
   "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
-#define NVFP4_D_32(i) NVFP4_D_16(i), NVFP4_D_16(i + 8)
-#define NVFP4_D_64(i) NVFP4_D_32(i), NVFP4_D_32(i + 16)
-#define NVFP4_D_128(i) NVFP4_D_64(i), NVFP4_D_64(i + 32)
-#define NVFP4_D_256(i) NVFP4_D_128(i), NVFP4_D_128(i + 64)
+#define NVFP4_D_16 NVFP4_EIGHT(0)
+#define NVFP4_D_32 NVFP4_D_16, NVFP4_EIGHT(8)
+#define NVFP4_D_48 NVFP4_D_32, NVFP4_EIGHT(16)
+#define NVFP4_D_64 NVFP4_D_48, NVFP4_EIGHT(24)
+#define NVFP4_D_80 NVFP4_D_64, NVFP4_EIGHT(32)
+#define NVFP4_D_96 NVFP4_D_80, NVFP4_EIGHT(40)
+#define NVFP4_D_112 NVFP4_D_96, NVFP4_EIGHT(48)
+#define NVFP4_D_128 NVFP4_D_112, NVFP4_EIGHT(56)
+#define NVFP4_D_144 NVFP4_D_128, NVFP4_EIGHT(64)
+#define NVFP4_D_160 NVFP4_D_144, NVFP4_EIGHT(72)
+#define NVFP4_D_176 NVFP4_D_160, NVFP4_EIGHT(80)
+#define NVFP4_D_192 NVFP4_D_176, NVFP4_EIGHT(88)
+#define NVFP4_D_208 NVFP4_D_192, NVFP4_EIGHT(96)
+#define NVFP4_D_224 NVFP4_D_208, NVFP4_EIGHT(104)
+#define NVFP4_D_240 NVFP4_D_224, NVFP4_EIGHT(112)
+#define NVFP4_D_256 NVFP4_D_240, NVFP4_EIGHT(120)
 
 #define NVFP4_WGMMA_AS(n, type, inputs)                                           \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type    \
                " {" NVFP4_TEXT_##n "}, " inputs ", 1, 1, 1, 0;"                   \
-               : NVFP4_D_##n(0)                                                   \
+               : NVFP4_D_##n                                                      \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 
 #define NVFP4_WGMMA(n, inputs)                                                    \
@@ -80,10 +92,20 @@ __device__ __forceinline__ void pin(uint32_t (&values)[kCount]) {
     else NVFP4_WGMMA_AS(n, "f16", inputs);                                        \
   }
 
-NVFP4_WGMMA(16, "{%8, %9, %10, %11}, %12")
 NVFP4_WGMMA(32, "{%16, %17, %18, %19}, %20")
+NVFP4_WGMMA(48, "{%24, %25, %26, %27}, %28")
 NVFP4_WGMMA(64, "{%32, %33, %34, %35}, %36")
+NVFP4_WGMMA(80, "{%40, %41, %42, %43}, %44")
+NVFP4_WGMMA(96, "{%48, %49, %50, %51}, %52")
+NVFP4_WGMMA(112, "{%56, %57, %58, %59}, %60")
 NVFP4_WGMMA(128, "{%64, %65, %66, %67}, %68")
+NVFP4_WGMMA(144, "{%72, %73, %74, %75}, %76")
+NVFP4_WGMMA(160, "{%80, %81, %82, %83}, %84")
+NVFP4_WGMMA(176, "{%88, %89, %90, %91}, %92")
+NVFP4_WGMMA(192, "{%96, %97, %98, %99}, %100")
+NVFP4_WGMMA(208, "{%104, %105, %106, %107}, %108")
+NVFP4_WGMMA(224, "{%112, %113, %114, %115}, %116")
+NVFP4_WGMMA(240, "{%120, %121, %122, %123}, %124")
 NVFP4_WGMMA(256, "{%128, %129, %130, %131}, %132")
 // clang-format on
 
