@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import warnings
-import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +13,7 @@ import torch.utils._pytree as pytree
 from .._arguments import check_tensor, flag
 from .constants import BLOCK
 from .layout import check_layout, from_linear, scales_shape, to_linear
+from .source import Source
 
 
 class Parts(NamedTuple):
@@ -46,31 +46,6 @@ class Operand(NamedTuple):
         if not (may_be_packed and self.is_packed):
             _check_blocks(self.data, self.scales, self.layout)
         _check_global_scale(self.data, self.global_scale)
-
-
-class Source(NamedTuple):
-    """The rows of a matrix that were quantized, for a gradient that passes straight through."""
-
-    matrix: torch.Tensor | weakref.ref[torch.Tensor]
-    start: int = 0
-
-    @classmethod
-    def of(cls, x: torch.Tensor) -> Source | None:
-        """A leaf is not kept alive: quantizing a model's weights must free them.
-
-        Any other matrix is copied, since a later change in place would rewrite its history.
-        """
-        if not torch.is_grad_enabled():
-            return None
-        return cls(weakref.ref(x) if not torch.compiler.is_compiling() and x.is_leaf else x.clone())
-
-    def split(self, sizes: Sequence[int]) -> list[Source | None]:
-        sources: list[Source | None] = []
-        start = 0
-        for size in sizes:
-            sources.append(Source(self.matrix, start))
-            start = start + size
-        return sources
 
 
 # Built, so that it is not the same object as a caller's "swizzled".
@@ -231,14 +206,9 @@ torch.serialization.add_safe_globals(
 
 def source_of(q: QuantizedTensor) -> torch.Tensor | None:
     """The matrix that `q` was made from, turned as `q` stores it, if that wants a gradient."""
-    if q._source is None:
+    matrix = None if q._source is None else q._source.rows(q.shape[0])
+    if matrix is None:
         return None
-    held, start = q._source
-    matrix = held if isinstance(held, torch.Tensor) else held()
-    if matrix is None or not matrix.requires_grad:
-        return None
-    if matrix.shape[0] != q.shape[0]:
-        matrix = matrix[start : start + q.shape[0]]
     return (matrix.T if q.columnwise else matrix).to(q.device)
 
 

@@ -48,6 +48,10 @@ class State(NamedTuple):
     lora_a: Tensor | None = None
     lora_b: Tensor | None = None
 
+    @property
+    def is_plain(self) -> bool:
+        return self.linear_scales is not None
+
     def operand(self) -> Operand:
         scale = self.global_scale
         if scale is None:

@@ -113,15 +113,22 @@ def _product(x: Tensor, w: Weight, bias: Tensor | None = None) -> Tensor:
     return forward(x, w._state(), w._shape, bias)
 
 
+_METADATA = ("dim", "element_size", "is_floating_point", "ndim", "numel", "requires_grad", "size")
+
+
 class _Traced(Weight):
     """While torch traces. A tracer follows a plain object's code, but not a tensor subclass's."""
-
-    requires_grad = False
 
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") or not hasattr(Tensor, name):
             raise AttributeError(name)
+        if name in _METADATA:
+            return getattr(torch.empty(self._shape, dtype=self._dtype, device="meta"), name)
         return getattr(self._values(), name)
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._device.type == "cuda"
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

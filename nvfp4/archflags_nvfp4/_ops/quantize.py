@@ -9,7 +9,8 @@ import torch
 from .._arguments import check_tensor, check_variant, flag, integer
 from .._format.constants import BLOCK, FLT_MAX
 from .._format.layout import check_layout, scales_shape
-from .._format.tensor import Parts, QuantizedTensor, Source, current_divisor, from_op
+from .._format.source import Source
+from .._format.tensor import Parts, QuantizedTensor, current_divisor, from_op
 from . import quantize_ops as ops
 from .calls import DTYPES
 from .quantize_problems import Dequantize, Quantize, QuantizeBoth, SplitQuantize, directions

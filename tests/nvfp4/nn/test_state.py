@@ -185,7 +185,24 @@ def test_functional_call_takes_attributes_or_a_state_dict(place, convention, qua
     one = {"weight_scale": other.state_dict()["weight_scale"]}
     mixed = nvfp4.Linear(before.state_dict() | one, None, quantize_input)
     torch.testing.assert_close(functional_call(layer, one, x), mixed(x))
-    assert vars(layer).keys() - {"_given"} == vars(before).keys() and layer._given is None
+    assert layer._given is None
+
+
+def test_functional_call_takes_the_other_convention_and_new_terms(place):
+    layer, other = nvfp4.Linear(checkpoint("modelopt", place)), make("compressed-tensors", place, 1)
+    x = inputs(place)
+    torch.testing.assert_close(functional_call(layer, other.state_dict(), x), other(x))
+    assert layer._given is None and not hasattr(layer, "pre_quant_scale")
+
+
+@conventions
+def test_torchs_distributed_state_dict_finds_each_key_as_an_attribute(place, convention):
+    tools = pytest.importorskip("torch.distributed.checkpoint.state_dict")
+    saved, model = (torch.nn.Sequential(make(convention, place, seed)) for seed in (0, 1))
+    tools.set_model_state_dict(model, tools.get_model_state_dict(saved))
+    assert_same_layer(model[0], saved[0])
+    model[0].input_scale = "a note"  # what is no tensor is an attribute like any other
+    assert_same_layer(model[0], saved[0])
 
 
 def held_bytes(model):

@@ -81,6 +81,8 @@ def test_to_torch_it_is_the_matrix_that_the_layer_multiplies_by(place, terms):
         "layer.weight.data.copy_(other.weight.data)",
         "layer.weight.scales.copy_(other.weight.scales)",
         "layer.weight.global_scale.mul_(2)",
+        "layer.weight_scale.copy_(other.weight_scale)",
+        "layer.weight_scale = other.weight_scale",
         "layer.weight.mul_(2)",
         "layer.weight[0] = 1",
         "layer.weight.detach().T[0].zero_()",
@@ -143,10 +145,28 @@ def test_it_compiles_and_exports(place):
         torch.testing.assert_close(traced(x), model(x))
 
 
+def test_its_attributes_leave_nothing_in_an_exported_program(place):
+    class Asks(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nvfp4.Linear(checkpoint("modelopt", place))
+
+        def forward(self, x):
+            w = self.layer.weight
+            return x.to(w.dtype) * w.size(0) * w.ndim + w.is_cuda
+
+    model, x = Asks(), inputs(place)
+    program = torch.export.export(model, (x,))
+    assert "archflags" not in program.graph_module.code
+    assert torch.equal(program.module()(x), model(x))
+
+
 def test_it_may_be_an_argument_of_a_compiled_function(place):
     w, x = nvfp4.Linear(checkpoint("modelopt", place)).weight, inputs(place)
     torch.compiler.reset()
-    compiled = torch.compile(lambda x, w: nvfp4.linear(x, w) + 1, backend="aot_eager")
+    compiled = torch.compile(
+        lambda x, w: nvfp4.linear(x, w) + 1, fullgraph=True, backend="aot_eager"
+    )
     assert torch.equal(compiled(x, w), nvfp4.linear(x, w) + 1)
 
 

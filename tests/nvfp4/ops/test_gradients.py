@@ -161,6 +161,14 @@ def test_a_second_derivative_is_right_or_raises(name):
         assert_close(gradients(first, seed), gradients(seed @ nvfp4.dequantize(w), seed))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("name", ["linear", "grouped_linear", "quantize_input"])
+def test_forward_mode_raises(name):
+    x, w, bias = operands("cpu")
+    with pytest.raises(RuntimeError, match="no forward-mode derivative"):
+        torch.func.jvp(layer(name, w, bias)[0], (x.detach(),), (x.detach(),))
+
+
 def test_quantizing_a_parameter_does_not_keep_it_alive():
     source = torch.nn.Linear(64, 64)
     w, alive = nvfp4.quantize(source.weight), weakref.ref(source.weight)
