@@ -76,11 +76,23 @@ def test_shapes_that_fill_four_multiprocessors(op, device, variant, m, n, k, lay
 
 
 @pytest.mark.parametrize("op, device, variant", gpu_cases("gemm"))
+@pytest.mark.parametrize("m", [60, 250])
 @pytest.mark.parametrize("n, k", [(250, 832), (248, 848), (251, 848), (504, 848), (507, 848)])
-def test_slices_that_fill_four_multiprocessors(op, device, variant, n, k):
+def test_slices_that_fill_four_multiprocessors(op, device, variant, m, n, k):
     random = Random(device)
-    a, b, bias = random.nvfp4(250, k), random.nvfp4(n, k), random.dense(n)
+    a, b, bias = random.nvfp4(m, k), random.nvfp4(n, k), random.dense(n)
     check(product(op, a, b, bias=bias, variant=variant, splits=3), a, b, bias)
+
+
+@pytest.mark.parametrize("op, device, variant", gpu_cases(*DENSE_OPS))
+@pytest.mark.parametrize("dtype", HALF_TYPES, ids=str)
+@pytest.mark.parametrize("n", [23, 24])
+def test_slices_with_each_dtype_and_bias(op, device, variant, n, dtype):
+    random = Random(device)
+    a, b = random.left(op, 5, 4096, dtype), random.nvfp4(n, 4096)
+    for bias, splits in itertools.product((None, random.dense(n, dtype=dtype)), (2, 8, 15)):
+        out = product(op, a, b, bias=bias, dtype=dtype, variant=variant, splits=splits)
+        check(out, a, b, bias, f"with {splits} splits")
 
 
 @pytest.mark.parametrize("op, device, variant", gpu_cases(*DENSE_OPS))

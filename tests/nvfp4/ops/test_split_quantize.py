@@ -86,10 +86,12 @@ def test_one_launch_per_pass(variant):
 
 @pytest.mark.parametrize("variant", gpu_variants("split_quantize"))
 @pytest.mark.parametrize("amax", [None, 3.0])
-def test_modes_that_only_c_can_ask_for(variant, amax):
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_modes_that_only_c_can_ask_for(variant, amax, dtype):
     """One amax for all splits; and each direction absent, plain or transformed."""
     splits = [16, 0, 144]
-    x = scaled_by_split(splits, 80)
+    x = scaled_by_split(splits, 80, dtype)
+    x[16::17, ::17] = torch.inf  # in every part of a tile; no amax may count it
     on_gpu, given = x.cuda(), amax and torch.tensor(amax, device="cuda")
     call = calls.make_call(on_gpu, variant)
     _workspace = calls.add_workspace(call, 8 * len(splits))
@@ -107,7 +109,7 @@ def test_modes_that_only_c_can_ask_for(variant, amax):
                 checks.append((torch.full_like(expected, 0x7F).cuda(), expected, name))
             pointers = [actual.data_ptr() for actual, *_ in checks[-3:]]
             outputs[columnwise] = CTensor(*pointers, *(x.T if columnwise else x).shape, 1, rht)
-        matrix = abi.CMatrix(on_gpu.data_ptr(), *x.shape, x.shape[1], 0)
+        matrix = abi.CMatrix(on_gpu.data_ptr(), *x.shape, x.shape[1], DTYPES.index(dtype))
         abi.split_quantize(call, matrix, *sizes, options, *outputs)
         for check in checks:
             assert_same_bits(*check)
