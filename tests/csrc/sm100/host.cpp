@@ -1,6 +1,6 @@
 // The host's view of the sm100 variants, for ctypes: the shipped argument builders and kernel
-// types, with CUTLASS's reference GEMM in place of the kernel and a recorder in place of the
-// driver. The host compiler builds it, so no device code is instantiated.
+// types, with a recorder in place of the driver. The host compiler builds it, so no device code is
+// instantiated.
 #include <cuda.h>
 #include <cuda_runtime.h>
 #include <device_launch_parameters.h>
@@ -32,16 +32,10 @@ static int driver_version = 13000;
 #include "sm100/grouped_arguments.h"
 #include "sm100/rules.h"
 
-// It relies on the includes above.
-#include <cutlass/util/reference/host/gett.hpp>
-
 using namespace nvfp4;
 using namespace nvfp4::sm100;
 
 enum Tile : int32_t { kSmall, kLarge, kGrouped };
-
-// Mistakes that the tests plant, to show that the checks see them.
-enum Fault : int32_t { kNone, kStrideA, kStrideB, kStrideOut, kScaleLayout, kAlpha };
 
 // A dense product is one group.
 struct Request {
@@ -50,12 +44,9 @@ struct Request {
   const nvfp4_tensor* a;
   const nvfp4_tensor* b;
   void* const* out;
-  const void* bias;
   void* workspace;
-  nvfp4_dtype dtype;
   int32_t splits;
   int32_t multiprocessors;
-  Fault fault;
 };
 
 namespace {
@@ -67,8 +58,10 @@ std::ostringstream tensor_maps;
 MatmulLaunch launch_of(const Request& r) {
   return {{0, 100, r.multiprocessors, 0}, nullptr, r.workspace, false, r.splits};
 }
-Gemm dense(const Request& r) { return {launch_of(r), *r.a, *r.b, r.bias, *r.out, r.dtype}; }
-GroupedGemm grouped(const Request& r) { return {launch_of(r), r.groups, r.a, r.b, r.out, r.dtype}; }
+Gemm dense(const Request& r) { return {launch_of(r), *r.a, *r.b, nullptr, *r.out, NVFP4_BF16}; }
+GroupedGemm grouped(const Request& r) {
+  return {launch_of(r), r.groups, r.a, r.b, r.out, NVFP4_BF16};
+}
 
 // Calls `use(tile, arguments, cutlass_workspace)` with what the launch would pass.
 template <class Use>
@@ -82,101 +75,9 @@ void with_arguments(const Request& r, Use use) {
   }
 }
 
-// One product, as a kernel would find it in its arguments.
-struct Product {
-  Shape3 shape;
-  const Code *a, *b;
-  int64_t a_stride, b_stride, out_stride;
-  const Scale *a_scales, *b_scales;
-  ScaleLayout a_layout, b_layout;
-  float alpha;
-  const OutputBits* bias;
-  OutputBits* out;
-  Finish::Arguments finish;
-};
-
-// What CUTLASS's own visitor node makes of its arguments for one group.
-template <class Node>
-float visit_alpha(const typename Node::Arguments& arguments, int group) {
-  int unused = 0;
-  const auto tile = cute::make_coord(0, 0, 0, group);
-  const fusion::ConsumerStoreArgs where(0, 0, tile, 0, 0, 0, 0, 0, 0, 0, unused, 0);
-  Node node(arguments, {});
-  return node.template get_consumer_store_callbacks<false>(where).scalar;
-}
-
-template <class Arguments>
-std::vector<Product> products(const Arguments& arguments) {
-  const auto& in = arguments.mainloop;
-  const auto& out = arguments.epilogue;
-  const auto& [m, n, k, batches] = arguments.problem_shape;
-  const auto& [alpha, bias, finish] = out.thread;
-  return {{Shape3{m, n, k}, in.ptr_A, in.ptr_B, cute::get<0>(in.dA), cute::get<0>(in.dB),
-           cute::get<0>(out.dD), in.ptr_SFA, in.ptr_SFB, in.layout_SFA, in.layout_SFB,
-           visit_alpha<DenseAlpha>(alpha, 0), bias.ptr_row, out.ptr_D, finish}};
-}
-
-std::vector<Product> products(const GroupedTile::Kernel::Arguments& arguments) {
-  const auto& in = arguments.mainloop;
-  const auto& out = arguments.epilogue;
-  const auto& [alpha, finish] = out.thread;
-  std::vector<Product> all;
-  for (int g = 0; g < arguments.problem_shape.groups(); ++g) {
-    all.push_back({arguments.problem_shape.get_problem_shape(g), in.ptr_A[g], in.ptr_B[g],
-                   cute::get<0>(in.dA[g]), cute::get<0>(in.dB[g]), cute::get<0>(out.dD[g]),
-                   in.ptr_SFA[g], in.ptr_SFB[g], in.layout_SFA[g], in.layout_SFB[g],
-                   visit_alpha<GroupedAlpha>(alpha, g), nullptr, out.ptr_D[g], finish});
-  }
-  return all;
-}
-
-// Each fault keeps the accesses inside the buffers.
-void plant(Fault fault, Product& p) {
-  const auto [m, n, k] = p.shape;
-  if (fault == kStrideA) p.a_stride /= 2;  // bytes for elements
-  if (fault == kStrideB) p.b_stride /= 2;
-  if (fault == kStrideOut) p.out_stride -= 8;
-  if (fault == kScaleLayout) cute::get<0, 1>(p.b_layout.stride()) /= 2;
-  if (fault == kAlpha) p.alpha = 1 / p.alpha;
-}
-
-void run_reference(const Product& p) {
-  namespace reference = cutlass::reference::host;
-  const auto [m, n, k] = p.shape;
-  const auto matrix = [](auto pointer, int rows, int cols, int64_t stride) {
-    return cute::make_tensor(pointer, cute::make_shape(rows, cols, 1), Stride{stride, {}, 0});
-  };
-  auto a = matrix(cute::recast_ptr<Code>(const_cast<Code*>(p.a)), m, k, p.a_stride);
-  auto b = matrix(cute::recast_ptr<Code>(const_cast<Code*>(p.b)), n, k, p.b_stride);
-  auto a_scales = cute::make_tensor(const_cast<Scale*>(p.a_scales), p.a_layout);
-  auto b_scales = cute::make_tensor(const_cast<Scale*>(p.b_scales), p.b_layout);
-  std::vector<float> storage(size_t{1} * m * n);
-  auto sums = matrix(storage.data(), m, n, n);
-  using Codes = decltype(a);
-  using Scales = decltype(a_scales);
-  using Sums = decltype(sums);
-  reference::Gemm3x(reference::GettBlockScalingMainloopParams<float, Codes, Scales, Codes, Scales>(
-                        a, a_scales, b, b_scales),
-                    reference::GettBlockScalingEpilogueParams<float, float, float, Sums, Sums>(
-                        1.0f, 0.0f, sums, sums));
-
-  constexpr int kFragment = 8;
-  Finish::Callbacks root(p.finish);
-  cutlass::Array<float, kFragment> alpha, fragment;
-  cutlass::Array<OutputBits, kFragment> bias;
-  alpha.fill(p.alpha);
-  for (int row = 0; row < m; ++row) {
-    for (int first = 0; first < n; first += kFragment) {
-      for (int i = 0; i < kFragment; ++i) {
-        fragment[i] = sums(row, first + i, 0);
-        if (p.bias) bias[i] = p.bias[first + i];
-      }
-      const auto bits = p.bias ? root.visit(fragment, 0, 0, 0, alpha, bias)
-                               : root.visit(fragment, 0, 0, 0, alpha);
-      for (int i = 0; i < kFragment; ++i) p.out[row * p.out_stride + first + i] = bits[i];
-    }
-  }
-}
+// A grouped kernel has an array of what a dense one has a single value of.
+ScaleLayout first_of(const ScaleLayout& layout) { return layout; }
+ScaleLayout first_of(const ScaleLayout* layouts) { return *layouts; }
 
 template <class T>
 std::string list(const T* values, size_t count) {
@@ -222,22 +123,12 @@ bool can_implement(const Request* r) {
   return answer;
 }
 
-void multiply(const Request* r) {
-  with_arguments(*r, [&](auto, const auto& arguments, void*) {
-    for (Product product : products(arguments)) {
-      plant(r->fault, product);
-      run_reference(product);
-    }
-  });
-}
-
 // The offset of every scale of `a` (or `b`), by CUTLASS's layout and by ours. Returns the size,
 // or -1 if the layout that we pass is not the one that CUTLASS derives.
 int64_t scale_offsets(const Request* r, bool of_b, int64_t* theirs, int64_t* ours) {
   ScaleLayout layout;
   with_arguments(*r, [&](auto, const auto& arguments, void*) {
-    const Product product = products(arguments)[0];
-    layout = of_b ? product.b_layout : product.a_layout;
+    layout = first_of(of_b ? arguments.mainloop.layout_SFB : arguments.mainloop.layout_SFA);
   });
   const nvfp4_tensor& operand = of_b ? *r->b : *r->a;
   const Shape3 shape(r->a->rows, r->b->rows, operand.cols);

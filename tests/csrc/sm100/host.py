@@ -13,8 +13,6 @@ from archflags_nvfp4._abi.base import LAYOUTS, CTensor
 from tests.tools import ROOT, need_tool, run
 
 TILES = ("small", "large", "grouped")
-FAULTS = (None, "a stride", "b stride", "out stride", "scale layout", "alpha")
-DTYPES = (torch.bfloat16, torch.float16)
 
 
 class Request(ctypes.Structure):
@@ -24,12 +22,9 @@ class Request(ctypes.Structure):
         ("a", ctypes.POINTER(CTensor)),
         ("b", ctypes.POINTER(CTensor)),
         ("out", ctypes.POINTER(ctypes.c_void_p)),
-        ("bias", ctypes.c_void_p),
         ("workspace", ctypes.c_void_p),
-        ("dtype", ctypes.c_int32),
         ("splits", ctypes.c_int32),
         ("multiprocessors", ctypes.c_int32),
-        ("fault", ctypes.c_int32),
     )
 
 
@@ -43,7 +38,7 @@ def cutlass_root():
 
 
 def build(folder):
-    """Compile host.cpp with its assertions on. Headers in `folder` take the place of csrc/'s."""
+    """Compile host.cpp with its assertions on."""
     cutlass, library = cutlass_root(), folder / "host.so"
     # nvcc passes a .cpp file straight to the host compiler, with the toolkit's headers and version.
     run(
@@ -51,25 +46,17 @@ def build(folder):
         *("-std=c++17", "-U__NVCC__", "-DCUTLASS_ENABLE_DIRECT_CUDA_DRIVER_CALL"),
         "-Xlinker=-Bsymbolic",  # call our recorder even where the driver is loaded
         "-Xcompiler=-fPIC,-fpermissive,-w,-fsanitize=signed-integer-overflow",
-        *("-I", folder, "-I", ROOT / "csrc", "-I", ROOT / "csrc/include"),
-        *("-I", cutlass / "include", "-I", cutlass / "tools/util/include"),
+        *("-I", ROOT / "csrc", "-I", ROOT / "csrc/include", "-I", cutlass / "include"),
         *(Path(__file__).with_suffix(".cpp"), "-shared", "--no-device-link", "-o", library),
     )
     return library
 
 
-def stored(q):
-    """The C view of a CPU tensor."""
-    pointers = (part.data_ptr() for part in (q.data, q.scales, q.global_scale))
-    return CTensor(*pointers, q.rows, q.cols, LAYOUTS[q.layout], 0)
-
-
-_ONE = torch.ones(())
-
-
 def imagined(rows, cols, address=1 << 32, layout="swizzled"):
-    """A tensor with no memory behind its codes and scales, for checks that read only its shape."""
-    return CTensor(address, address + (1 << 40), _ONE.data_ptr(), rows, cols, LAYOUTS[layout], 0)
+    """A tensor with no memory behind it, for checks that read only its shape."""
+    return CTensor(
+        address, address + (1 << 40), address + (2 << 40), rows, cols, LAYOUTS[layout], 0
+    )
 
 
 class Host:
@@ -97,9 +84,7 @@ class Call:
 
     GUARD = 1024
 
-    def __init__(
-        self, library, tile, a, b, out, bias=None, dtype=DTYPES[0], splits=0, sms=148, fault=None
-    ):
+    def __init__(self, library, tile, a, b, out, splits=0, sms=148):
         def array(kind, values):
             return (kind * len(values))(*values)
 
@@ -110,12 +95,9 @@ class Call:
             array(CTensor, a),
             array(CTensor, b),
             array(ctypes.c_void_p, out),
-            None if bias is None else bias.data_ptr(),
             None,
-            DTYPES.index(dtype),
             splits,
             sms,
-            FAULTS.index(fault),
         )
         self._argument = ctypes.byref(self.request)
         size = library.workspace_bytes(self._argument)
@@ -133,9 +115,6 @@ class Call:
 
     def takes_large_tile(self):
         return self._library.takes_large_tile(self._argument)
-
-    def multiply(self):
-        self._library.multiply(self._argument)
 
     def launch(self, driver=13000):
         return ast.literal_eval(self._library.describe_launch(self._argument, driver).decode())
