@@ -6,6 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(simulator SHARED ${sources})
 target_compile_features(simulator PRIVATE cxx_std_20)
 target_include_directories(simulator SYSTEM PRIVATE "${CUDA_INCLUDE_DIR}")
+target_include_directories(simulator PRIVATE ../csrc/emulation/include ../../csrc ../../csrc/include)
 target_precompile_headers(simulator PRIVATE <algorithm> <bitset> <cmath> <deque> <functional> <map>
   <memory> <memory_resource> <string> <vector>)
 

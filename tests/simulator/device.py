@@ -5,6 +5,8 @@ mark on. The library's ops go to their CUDA kernels, and so through the C ABI. A
 device memory, to the byte, when its address is taken.
 """
 
+import math
+
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
@@ -20,7 +22,8 @@ ANSWERS = {
     Tensor.is_cpu.__get__: False,
     Tensor.get_device: 0,
 }
-ALLOCATORS = (torch.empty, Tensor.new_empty)
+UNFILLED = (torch.empty, Tensor.new_empty)
+MAKE_WORKSPACES = (torch.empty, torch.full, torch.zeros)
 NOT_MODELLED = ("CUDAGraph", "Event", "Stream", "mem_get_info", "memory_allocated")
 
 
@@ -38,11 +41,12 @@ def names_gpu(device):
     return isinstance(device, int) or str(device).startswith("cuda")
 
 
-def stale_storage(size):
-    """As torch's CUDA allocator might give it: aligned, and full of NaN."""
-    storage = torch.full((size + ALIGNMENT,), 0xFF, dtype=torch.uint8).untyped_storage()
+def aligned(tensor):
+    """A copy that starts where torch's CUDA allocator would start it."""
+    storage = torch.UntypedStorage(tensor.nbytes + ALIGNMENT)
     start = -storage.data_ptr() % ALIGNMENT
-    return storage[start : start + size]
+    copy = tensor.new().set_(storage[start : start + tensor.nbytes], 0, tensor.shape)
+    return copy.copy_(tensor)
 
 
 def needs_a_real_gpu(*_, **__):
@@ -55,9 +59,10 @@ class Generator(torch.Generator):
 
 
 class SimulatedGpu(TorchFunctionMode):
-    def __init__(self, simulator, largest_tensor):
+    def __init__(self, simulator):
         super().__init__()
-        self.simulator, self.largest_tensor = simulator, largest_tensor
+        self.simulator = simulator
+        self.largest_tensor = math.inf  # in elements; a test that makes a larger one is skipped
 
     def patch(self, patch):
         """Answer for the parts of torch that no mode sees."""
@@ -89,8 +94,10 @@ class SimulatedGpu(TorchFunctionMode):
             if kwargs.get("device") is not None and (gpu := names_gpu(kwargs["device"])):
                 kwargs["device"] = "cpu"
             result = function(*args, **kwargs)
-        if gpu and function in ALLOCATORS:
-            result.set_(stale_storage(result.nbytes), 0, result.shape, result.stride())
+        if gpu and function in UNFILLED:
+            result.untyped_storage().fill_(0xFF)  # NaN, in place of what was there before
+        if gpu and function in MAKE_WORKSPACES:
+            result = aligned(result)
         if gpu:
             self.mark(result, inputs)
         return result

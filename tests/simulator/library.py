@@ -11,7 +11,7 @@ import archflags
 from tests.tools import ROOT, need_tool, run
 
 FILE = "libarchflags_nvfp4.so"
-BLACKWELL = {"10.0": ("sm100", "fp4_cvt"), "12.0": ("sm12x", "fp4_cvt")}
+BLACKWELL = ("sm100", "sm12x", "fp4_cvt")
 
 
 class Module(NamedTuple):

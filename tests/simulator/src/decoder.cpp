@@ -56,7 +56,7 @@ Program::Program(Kernel parsed) : kernel(std::move(parsed)) {
     const Operand& guard = statement.guard;
     try {
       code.push_back({decode(kernel, statement), guard.slots.empty() ? kSink : guard.slots[0],
-                      guard.negated ? kAllLanes : 0, statement.line});
+                      guard.negated ? kAllLanes : 0, statement.line, statement.target >= 0});
     } catch (const Fault& fault) {
       fail("line %d: %s: %s", statement.line, statement.opcode.c_str(), fault.what());
     }

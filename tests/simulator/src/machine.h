@@ -29,7 +29,8 @@ struct Instruction {
   Slot guard = kSink;  // none
   Mask inverted = 0;   // all ones for `@!p`
   int line = 0;
-  bool ran = false;
+  bool is_branch = false;
+  bool ran = false;  // with its guard true, unless it is a branch, which also acts by not jumping
 };
 
 struct Program {

@@ -1,61 +1,72 @@
 // The tensor-core products of one warp, in its registers: NVFP4 on 12.x, and 16-bit values.
+// The layouts are the emulation's, which its tests hold against CuTe's.
 #include <cfloat>
 #include <cstring>
 
 #include "formats.h"
-#include "mma_layout.h"
 #include "rounding.h"
+#include "sm12x/mma_layout.h"
 
 namespace sim {
 namespace {
 
-constexpr int kRows = 16;
+using namespace emulation;
 
-// Runs `multiply(warp, sums)` between reading the sums and writing them.
+constexpr int kRows = 16, kRowWords = 8, kWordCodes = 8, kSums = 4;
+
+// The registers that every shape has.
 struct Fragments {
   explicit Fragments(Decoder& d)
-      : to(d.to_list(4)), a(d.from_list(4)), b(d.from_list(2)), from(d.from_list(4)) {}
-
-  template <class Multiply>
-  Action action(Multiply multiply) const {
-    return [=, *this](Warp& warp) {
-      if (!warp.gather()) return;
-      require(warp.active == kAllLanes, "a lane of the warp has exited");
-      float sums[kRows][kTileColumns];
-      each_word<sum_word>(warp, from,
-                          [&](Word at, uint32_t bits) { sums[at.row][at.word] = to_float(bits); });
-      multiply(warp, *this, sums[0]);
-      for (int i = 0; i < 4; ++i) {
-        for (int lane = 0; lane < kWarpSize; ++lane) {
-          warp.at(to[i], lane) = to_bits(sums[sum_word(lane, i).row][sum_word(lane, i).word]);
-        }
-      }
-    };
-  }
-
-  template <auto kLayout, class Body>
-  static void each_word(const Warp& warp, const std::vector<Slot>& slots, const Body& body) {
-    for (size_t i = 0; i < slots.size(); ++i) {
-      const Lanes& words = warp[slots[i]];
-      for (int lane = 0; lane < kWarpSize; ++lane) body(kLayout(lane, i), words[lane]);
-    }
-  }
+      : to(d.to_list(kSums)), a(d.from_list(4)), b(d.from_list(2)), from(d.from_list(kSums)) {}
 
   std::vector<Slot> to, a, b, from;
 };
+
+// Calls `put(row, index, word)` for an operand. A word holds 8 codes, or two values of 16 bits.
+template <auto kHolder, int kCount, class Put>
+void each_word(const Warp& warp, const std::vector<Slot>& slots, const Put& put) {
+  for (int row = 0; row < kCount; ++row) {
+    for (int index = 0; index < kRowWords; ++index) {
+      const Holder holder = kHolder(row, index * kWordCodes);
+      put(row, index, static_cast<uint32_t>(warp[slots[holder.value / kWordCodes]][holder.lane]));
+    }
+  }
+}
+
+// Runs `multiply(warp, sums)` between reading the sums and writing them.
+template <class Multiply>
+Action product(const Fragments& slots, Multiply multiply) {
+  return [=](Warp& warp) {
+    if (!warp.gather()) return;
+    require(warp.active == kAllLanes, "a lane of the warp has exited");
+    float sums[kRows][kTileColumns];
+    const auto sum = [&](int lane, int i) -> float& {
+      return sums[sum_row(lane, i)][sum_column(lane, i)];
+    };
+    for (int i = 0; i < kSums; ++i) {
+      for (int lane = 0; lane < kWarpSize; ++lane)
+        sum(lane, i) = to_float(warp[slots.from[i]][lane]);
+    }
+    multiply(warp, sums[0]);
+    for (int i = 0; i < kSums; ++i) {
+      for (int lane = 0; lane < kWarpSize; ++lane)
+        warp.at(slots.to[i], lane) = to_bits(sum(lane, i));
+    }
+  };
+}
 
 // A register of scales, and the selector {byte-id, thread-id}.
 struct Scales {
   explicit Scales(Decoder& d) : bytes(d.from()), selector(d.from_list(2)) {}
 
-  template <auto kLane, int kCount>
+  template <auto kHolder, int kCount>
   void read(const Warp& warp, Nvfp4Row (&rows)[kCount]) const {
-    const int thread = static_cast<uint16_t>(warp[selector[1]][0]);
-    require(
-        static_cast<uint16_t>(warp[selector[0]][0]) == 0 && kLane(kCount - 1, thread) < kWarpSize,
-        "the selector of the scales is out of range");
+    const uint16_t byte = warp[selector[0]][0], thread = warp[selector[1]][0];
+    require(byte == 0 && kHolder(thread, kCount - 1, 0).lane < kWarpSize,
+            "the selector of the scales is out of range");
     for (int row = 0; row < kCount; ++row) {
-      std::memcpy(rows[row].scales, &warp[bytes].at[kLane(row, thread)], sizeof rows[row].scales);
+      const int lane = kHolder(thread, row, 0).lane;
+      std::memcpy(rows[row].scales, &warp[bytes].at[lane], sizeof rows[row].scales);
     }
   }
 
@@ -63,20 +74,21 @@ struct Scales {
   std::vector<Slot> selector;
 };
 
-Action nvfp4(Decoder& d) {
+Action codes(Decoder& d) {
   d.need({"kind::mxf4nvf4", "block_scale", "scale_vec::4X", "f32", "e2m1", "e2m1", "f32", "ue4m3"});
-  const Fragments fragments(d);
+  const Fragments slots(d);
   const Scales a_scales(d), b_scales(d);
-  return fragments.action([=](const Warp& warp, const Fragments& slots, float* sums) {
+  return product(slots, [=](const Warp& warp, float* sums) {
     Nvfp4Row a[kRows], b[kTileColumns];
     const auto into = [](Nvfp4Row* rows) {
-      return
-          [=](Word at, uint32_t bits) { std::memcpy(rows[at.row].codes + 4 * at.word, &bits, 4); };
+      return [=](int row, int index, uint32_t word) {
+        std::memcpy(rows[row].codes + index * sizeof word, &word, sizeof word);
+      };
     };
-    slots.each_word<a_word>(warp, slots.a, into(a));
-    slots.each_word<b_word>(warp, slots.b, into(b));
-    a_scales.read<a_scale_lane>(warp, a);
-    b_scales.read<b_scale_lane>(warp, b);
+    each_word<a_holder, kRows>(warp, slots.a, into(a));
+    each_word<b_holder, kTileColumns>(warp, slots.b, into(b));
+    a_scales.read<a_scale_holder>(warp, a);
+    b_scales.read<b_scale_holder>(warp, b);
     multiply_nvfp4(a, kRows, b, kTileColumns, sums, kTileColumns);
   });
 }
@@ -85,21 +97,22 @@ Action halves(Decoder& d) {
   const bool half = d.choice({"bf16", "f16"});
   d.need({"f32", half ? "f16" : "bf16", "f32"});
   const Type type = {half ? Type::kFloat : Type::kBfloat, 16};
-  return Fragments(d).action([=](const Warp& warp, const Fragments& slots, float* sums) {
+  const Fragments slots(d);
+  return product(slots, [=](const Warp& warp, float* sums) {
     HalfRow a[kRows], b[kTileColumns];
     const auto into = [=](HalfRow* rows) {
-      return [=](Word at, uint32_t bits) {
-        for (int i = 0; i < 2; ++i) rows[at.row][2 * at.word + i] = widen(type, bits >> 16 * i);
+      return [=](int row, int index, uint32_t word) {
+        for (int i = 0; i < 2; ++i) rows[row][2 * index + i] = widen(type, word >> 16 * i);
       };
     };
-    slots.each_word<a_word>(warp, slots.a, into(a));
-    slots.each_word<b_word>(warp, slots.b, into(b));
+    each_word<a_holder, kRows>(warp, slots.a, into(a));
+    each_word<b_holder, kTileColumns>(warp, slots.b, into(b));
     multiply_halves(a, b, half ? 0x1p-14 : FLT_MIN, sums);
   });
 }
 
 const Instructions instructions = {
-    {"mma.sync.aligned.m16n8k64.row.col", nvfp4},
+    {"mma.sync.aligned.m16n8k64.row.col", codes},
     {"mma.sync.aligned.m16n8k16.row.col", halves},
 };
 

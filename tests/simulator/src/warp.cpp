@@ -40,10 +40,10 @@ bool Warp::run() {
       active = here;
       if (instruction.guard != kSink)
         active &= true_lanes(instruction.guard) ^ instruction.inverted;
+      instruction.ran |= active || instruction.is_branch;
       if (!active) continue;
       line = instruction.line;
       instruction.action(*this);
-      instruction.ran = true;
     }
 
     if (flow == Flow::kStall) target = next - 1, stalled |= active;
