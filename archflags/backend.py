@@ -12,23 +12,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shlex
 from collections.abc import Callable, Iterator
 
 from scikit_build_core import build as _scikit_build
 
 from . import _machine
-from ._build.generate import CMAKE_DIR
 from ._choose import Choice, choose, report
-from ._routes import pypi_toolkit
-from ._routes.cmake.script import is_true
-from ._routes.cmake.settings import VARIABLE
-from ._routes.cmake.variable import spell
+from ._routes import cmake_arguments, pypi_toolkit, trial
 from ._routes.pyproject import ConfigSettings, Project, read_project
 from ._rules.declaration import Needs, VersionLike, Words
 from ._rules.errors import ArchError
 from ._rules.fit import fit_to_source
-from ._rules.parse import spell_entries
 from ._rules.plan import Plan
 
 __all__ = [
@@ -42,15 +36,6 @@ __all__ = [
 ]
 
 _Settings = dict[str, str | list[str]]
-# What the cache of a kept build folder may hold from an earlier build.
-_REMEMBERED = (
-    "ARCHFLAGS_ARCH_LIST",
-    "ARCHFLAGS_DEFAULT",
-    "ARCHFLAGS_PTX",
-    "ARCHFLAGS_UNSUPPORTED",
-    "TORCH_CUDA_ARCH_LIST",
-    VARIABLE,
-)
 
 
 def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:
@@ -120,7 +105,10 @@ def planned_images(
     For a project's own backend, which can then ask for a build requirement only when it is needed.
     """
     with _errors_end_the_build():
-        _, arch_list, toolkit = _settle(read_project(config_settings))
+        project = read_project(config_settings)
+        if project.cuda is False:
+            return []
+        _, arch_list, toolkit = _settle(project)
         needs = Needs.read(requires, archs, nearest, prefer, gpus, min_cuda)
         fit = fit_to_source(arch_list, toolkit, needs)
         return [image.name for image in fit.images]
@@ -145,28 +133,30 @@ def _requirements(
 ) -> list[str]:
     with _errors_end_the_build():
         project = read_project(config_settings)
-        toolkit = _settle(project).toolkit
-    download = [] if toolkit.nvcc else [pypi_toolkit.requirement(toolkit)]
-    return [*hook(_with_new_cmake(project)), *download]
+        toolkit = None if _uses_cuda(project) is False else _settle(project).toolkit
+    download = [pypi_toolkit.requirement(toolkit)] if toolkit and not toolkit.nvcc else []
+    return [*hook(project.settings), *download]
 
 
-def _settle(project: Project) -> Choice:
+def _uses_cuda(project: Project) -> bool | None:
+    """None if a trial cannot tell. With an nvcc at hand, none is needed."""
+    if project.cuda is not None:
+        return project.cuda
+    if project.defines.get("CMAKE_CUDA_COMPILER") or _machine.find_nvcc():
+        return True
+    return trial.uses_cuda(project)
+
+
+def _settle(project: Project, ptx: str | None = None) -> Choice:
     """Its toolkit has no nvcc if that has yet to come from PyPI."""
     return choose(
         project.option,
         origin="-C arch-list",
         defines=project.defines,
         default=project.default,
+        ptx=project.ptx if ptx is None else ptx,
         may_download=True,
     )
-
-
-def _with_new_cmake(project: Project) -> _Settings:
-    """An older CMake would ignore the variable through which the build gets its list."""
-    settings = {**project.other_settings, **project.cmake_floor}
-    for name in project.cmake_floor:
-        settings.pop(f"skbuild.{name}", None)
-    return settings
 
 
 @contextlib.contextmanager
@@ -174,48 +164,31 @@ def _building(config_settings: ConfigSettings) -> Iterator[_Settings]:
     """scikit-build-core's settings for a build, while the environment is set up for it."""
     with _errors_end_the_build():
         project = read_project(config_settings)
-        _, arch_list, toolkit = _settle(project)
-        if toolkit.nvcc is None:
-            wanted = pypi_toolkit.requirement(toolkit)
-            raise ArchError(
-                "there is no nvcc in CUDACXX, CUDA_HOME or PATH, and a build without isolation "
-                f'downloads nothing. Install one: pip install "{wanted}"'
-            )
         jobs, why = _jobs(project)
+        # Where a trial fails for another reason, the build itself will show it.
+        if _uses_cuda(project):
+            summary, variables = _set_up_cuda(project)
+        else:
+            summary, variables = "building without CUDA", cmake_arguments.with_defines(project, {})
+    report([summary, f"{jobs} job(s) at a time, {why}"])
+    with _environment({**variables, "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs)}):
+        yield project.settings
+
+
+def _set_up_cuda(project: Project) -> tuple[str, dict[str, str]]:
+    """What was chosen, in words, and the environment that hands it to CMake."""
+    _, arch_list, toolkit = _settle(project)
+    if toolkit.nvcc is None:
+        wanted = pypi_toolkit.requirement(toolkit)
+        raise ArchError(
+            "there is no nvcc in CUDACXX, CUDA_HOME or PATH, and a build without isolation "
+            f'downloads nothing. Install one: pip install "{wanted}"'
+        )
     summary = Plan(arch_list, toolkit, ()).summary()
     if not project.has_list:
-        summary = "\n  note: ".join(
-            [f"CMake will choose the list, with {toolkit}", *toolkit.notices]
-        )
-    report([summary, f"{jobs} job(s) at a time, {why}"])
-
-    # Including the module in project() serves projects that never mention archflags too, and
-    # shields find_package(Torch) wherever it stands.
-    includes = [project.defines.get("CMAKE_PROJECT_TOP_LEVEL_INCLUDES", "")]
-    includes.append((CMAKE_DIR / "detail/backend.cmake").as_posix())
-    defines = {
-        "_ARCHFLAGS_NVCC": toolkit.nvcc,
-        "CMAKE_PROJECT_TOP_LEVEL_INCLUDES": ";".join(filter(None, includes)),
-    }
-    variables = {"CMAKE_BUILD_PARALLEL_LEVEL": str(jobs)}
-    # With no list from anyone, CMakeLists.txt may have a fallback.
-    if project.has_list:
-        variables["TORCH_CUDA_ARCH_LIST"] = str(arch_list)
-        defines["ARCHFLAGS_ARCH_LIST"] = spell_entries(arch_list)
-        if is_true(project.defines.get(VARIABLE) or "ON"):
-            defines[VARIABLE] = spell(arch_list)  # a fallback may come before project()
-    if not _machine.variable("CUDACXX").strip():  # the user's may carry options
-        variables["CUDACXX"] = toolkit.nvcc
-    if libraries := pypi_toolkit.library_folder(toolkit.nvcc):
-        defines |= pypi_toolkit.cmake_defines(libraries)
-        folders = filter(None, [str(libraries), _machine.variable("LIBRARY_PATH")])
-        variables["LIBRARY_PATH"] = os.pathsep.join(folders)
-    # These come last on CMake's command line, so no other way to set a variable can undo ours.
-    forgotten = [f"-U{name}" for name in _REMEMBERED if not project.may_define(name)]
-    ours = shlex.join([*forgotten, *(f"-D{name}={value}" for name, value in defines.items())])
-    variables["CMAKE_ARGS"] = f"{_machine.variable('CMAKE_ARGS')} {ours}"
-    with _environment(variables):
-        yield _with_new_cmake(project)
+        summary = "\n  note: ".join([f"CMake chooses the list, with {toolkit}", *toolkit.notices])
+    without_ptx = _settle(project, ptx="").arch_list
+    return summary, cmake_arguments.for_cuda(project, without_ptx, toolkit.nvcc)
 
 
 def _jobs(project: Project) -> tuple[int, str]:

@@ -25,6 +25,7 @@ _COMMANDS = {
     "plan": "write the flags and generated files of a binary, for any build system",
     "isolate": "make each launch of some objects reach their own images",
     "check": "prove that a build made from a plan holds what the plan says",
+    "vendor": "copy archflags into a project, which then needs no build requirement",
     "cmake-dir": "print the folder of the CMake modules",
 }
 

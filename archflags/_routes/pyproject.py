@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from .. import _machine
 from .._rules.errors import ArchError
 from .._rules.parse import ArchList, closest, parse
+from .._rules.resolve import read_ptx
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -21,7 +22,12 @@ else:
 ConfigSettings = Mapping[str, str | list[str]] | None
 
 # Each is a -C option, and a key of [tool.archflags] that gives its default.
-_OPTIONS = ("arch-list", "memory-per-job")
+_OPTIONS = ("arch-list", "ptx", "cuda", "memory-per-job")
+_SWITCH = {
+    **dict.fromkeys(("true", "on", "yes", "1"), True),
+    **dict.fromkeys(("false", "off", "no", "0"), False),
+    **dict.fromkeys(("auto", ""), None),
+}
 _DEFAULT_GIB_PER_JOB = 2
 _OLDEST_CMAKE = "3.24"
 
@@ -29,6 +35,8 @@ _OLDEST_CMAKE = "3.24"
 class Project(NamedTuple):
     option: str  # -C arch-list=
     default: ArchList  # [tool.archflags] arch-list
+    ptx: str
+    cuda: bool | None  # whether the build uses CUDA; None if nobody says
     gib_per_job: float
     defines: dict[str, str]  # the CMake variables that the project or the user sets
     cmake_floor: dict[str, str]  # the setting that asks for a CMake new enough for it and for us
@@ -45,6 +53,13 @@ class Project(NamedTuple):
         own = (self.option, self.defines.get("ARCHFLAGS_ARCH_LIST", ""))
         return any(map(parse, own)) or any(variables) or bool(self.default)
 
+    @property
+    def settings(self) -> dict[str, str | list[str]]:
+        """For a build. An older CMake would ignore the variable through which it gets its list."""
+        replaced = {f"skbuild.{name}" for name in self.cmake_floor}
+        kept = {key: value for key, value in self.other_settings.items() if key not in replaced}
+        return {**kept, **self.cmake_floor}
+
     def may_define(self, name: str) -> bool:
         return name in self.defines or name in self.overrides
 
@@ -57,19 +72,22 @@ def read_project(config_settings: ConfigSettings, folder: Path = Path()) -> Proj
     for key in ours:
         if key not in _OPTIONS:
             guess = closest(key, list(_OPTIONS))
-            advice = f"did you mean {guess}?" if guess else f"it takes {' and '.join(_OPTIONS)}"
+            advice = f"did you mean {guess}?" if guess else f"it takes {', '.join(_OPTIONS)}"
             raise ArchError(f"[tool.archflags] in pyproject.toml has no key {key!r}; {advice}")
-    memory = {"memory-per-job": _DEFAULT_GIB_PER_JOB, **ours, **(config_settings or {})}
+    options = {"memory-per-job": _DEFAULT_GIB_PER_JOB, **ours, **(config_settings or {})}
     others = {key: value for key, value in (config_settings or {}).items() if key not in _OPTIONS}
     for key in others:
         if guess := closest(key.removeprefix("archflags."), list(_OPTIONS)):
             raise ArchError(f"there is no option -C {key}; did you mean -C {guess}?")
     scikit_build = tool.get("scikit-build", {})
+    defines = _cmake_defines(scikit_build.get("cmake", {}), others)
     return Project(
         _join((config_settings or {}).get("arch-list", "")),
         parse(_join(ours.get("arch-list", "")), origin="[tool.archflags] in pyproject.toml"),
-        _gibibytes(memory["memory-per-job"]),
-        _cmake_defines(scikit_build.get("cmake", {}), others),
+        "newest" if read_ptx(_join(options.get("ptx", defines.get("ARCHFLAGS_PTX", "")))) else "",
+        _switch(options.get("cuda", "")),
+        _gibibytes(options["memory-per-job"]),
+        defines,
         _cmake_floor(scikit_build, others, folder),
         others,
         str(scikit_build.get("overrides", "")),
@@ -87,6 +105,13 @@ def _read_pyproject(path: Path) -> dict[str, Any]:
         return tomllib.loads(data.decode())
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise ArchError(f"{path} is not valid TOML in UTF-8: {error}") from None
+
+
+def _switch(value: object) -> bool | None:
+    word = str(value).strip().lower()
+    if word not in _SWITCH:
+        raise ArchError(f"cuda is {value!r}; give true, false or auto")
+    return _SWITCH[word]
 
 
 def _gibibytes(value: object) -> float:

@@ -63,10 +63,26 @@ def test_a_project_that_never_mentions_archflags_in_cmake(example, nvcc, install
     assert images(library_in_wheel(example / "dist")) == counted("sm_100f")
 
 
+FALLBACK = """
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real)
+endif()
+project(demo CUDA)
+add_library(features SHARED a.cu)
+install(TARGETS features)
+"""
+
+
 def test_a_kept_build_folder_follows_the_list_and_refuses_another_nvcc(example, nvcc, installed):
-    for arch_list in ("80", "90a"):
-        pip_wheel(example, "-Cbuild-dir=kept", f"-Carch-list={arch_list}", env=installed)
-        assert images(example / "kept/libfeatures.so") == counted(f"sm_{arch_list}")
+    cmake_project(example, FALLBACK, files=kernels("a"))
+    edit(example / "pyproject.toml", "arch-list =", "# arch-list =")
+    for options, expected in (
+        (["-Ccmake.define.TORCH_CUDA_ARCH_LIST=8.0"], "sm_80"),
+        (["-Carch-list=12.0f"], "sm_120f"),
+        ([], "sm_75"),
+    ):
+        pip_wheel(example, "-Cbuild-dir=kept", *options, env=installed)
+        assert images(example / "kept/libfeatures.so") == counted(expected)
     other = script(example.parent / "other/nvcc", f'exec "{nvcc}" "$@"')
     output = pip_wheel(
         example, "-Cbuild-dir=kept", env={**installed, "CUDACXX": other}, check=False
@@ -200,3 +216,40 @@ def test_nvfp4_asks_for_cutlass_only_for_a_tcgen05_variant(no_nvcc, monkeypatch)
     assert [asks(each) for each in ("9.0a;12.1a", "10.3", "11.0a")] == [False, True, True]
     monkeypatch.setenv("CUTLASS_DIR", "/somewhere")
     assert not asks("10.3")
+
+
+OPTIONAL_CUDA = """
+project(demo LANGUAGES NONE)
+include(ArchFlags)
+if(WAY STREQUAL "language")
+  enable_language(CUDA)
+elseif(WAY STREQUAL "program")
+  find_program(NVCC nvcc)
+elseif(WAY STREQUAL "broken")
+  message(FATAL_ERROR "its own fault")
+endif()
+install(FILES features.cu DESTINATION .)
+"""
+
+
+def test_a_build_without_cuda_needs_no_toolkit(example, no_nvcc, monkeypatch):
+    cmake_project(example, OPTIONAL_CUDA)
+
+    def asks(way, **options):
+        wanted = backend.get_requires_for_build_wheel({"cmake.define.WAY": way, **options})
+        return "cuda-toolkit" in str(wanted)
+
+    assert [asks(way) for way in ("none", "language", "program", "broken")] == [False, *[True] * 3]
+    assert asks("none", cuda="True") and not asks("language", cuda="off")
+    assert backend.planned_images({"cuda": "false"}) == []
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "6.0")  # which no toolkit on PyPI has
+    assert (example / "dist" / backend.build_wheel("dist")).is_file()
+
+
+def test_the_projects_settings(example, handed_on, capsys):
+    edit(example / "pyproject.toml", 'arch-list = "8.0;', 'ptx = "newest"\narch-list = "3.5;8.0;')
+    assert backend.planned_images(gpus=">=9.0") == ["sm_90a", "compute_120", "sm_120f"]
+    assert backend.planned_images(archs="8.0+PTX 9.0a", nearest=True, min_cuda="99.0") == []
+    arguments = handed_on()["CMAKE_ARGS"]
+    assert "-DARCHFLAGS_PTX=newest" in arguments and "_LIST=8.0;9.0a;12.0f'" in arguments
+    assert "dropped 3.5" in capsys.readouterr().err

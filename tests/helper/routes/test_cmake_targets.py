@@ -180,3 +180,34 @@ def test_configuring_grows_in_step_with_the_sources(tmp_path, one_declaration):
 
     few, more, most = work(10), work(50), work(90)
     assert most - more < 1.05 * (more - few)
+
+
+def test_every_keyword_and_setting_reaches_the_plan(tmp_path):
+    project = cmake_project(
+        tmp_path,
+        INCLUDE,
+        'set(ARCHFLAGS_DEFAULT "3.5;8.6;9.0;12.0")',
+        "set(ARCHFLAGS_PTX newest)",
+        PROJECT,
+        "add_library(demo STATIC plain.cu)",
+        'archflags_target_sources(demo SOURCES a.cu ARCHS "8.0+PTX;9.0a" NEAREST DEFINE A B=2)',
+        'archflags_target_sources(demo SOURCES b.cu GPUS >=9.0 "!=12.0" PREFER a ALLOW_STUBS k*)',
+        "archflags_target_sources(demo SOURCES b.cu GPUS 8.x)",
+        "archflags_target_sources(demo SOURCES c.cu MIN_CUDA 99.0 DEFINE C DEFINE_ABSENT NO_C D=0)",
+        "archflags_get_images(images demo SOURCE b.cu)",
+        "archflags_get_flags(LIST list GPUS >8.6 PREFER 12.0f)",
+        'message(STATUS "${images} | ${list} | ${CMAKE_CUDA_ARCHITECTURES}.")',
+        files=kernels("plain", "a", "b", "c"),
+    )
+    output = configure(project)
+    assert "dropped 3.5" in output
+    assert "sm_86;sm_90a | 9.0;compute_120;12.0f | 86-real;90-real;120." in output
+    assert compiled_for(project) == {
+        "demo/plain.cu": "sm_86 sm_90 sm_120 compute_120",
+        "demo/a.cu": "sm_80 sm_90a compute_80",
+        "demo/b.cu": "sm_86 sm_90a",
+    }
+    assert "-DA=1 -DB=2 -DD=0 -DNO_C=1" in (project / "build/compile_commands.json").read_text()
+    assert '["k*"]' in "".join(path.read_text() for path in project.rglob("*.archflags/*.json"))
+    configure(project, "8.0")
+    assert compiled_for(project)["demo/plain.cu"] == "sm_80 compute_80"

@@ -151,3 +151,12 @@ def test_python_m_build_goes_through_the_sdist(nvcc, helper_wheel, tmp_path):
     command = [sys.executable, "-m", "build", "--installer", "uv", "-Carch-list=8.9", example]
     run(*command, env={"UV_FIND_LINKS": helper_wheel.parent}, cwd=tmp_path)
     assert images(library_in_wheel(example / "dist")) == counted("sm_89")
+
+
+def test_uv_sync_follows_a_changed_list(nvcc, helper_wheel, tmp_path):
+    example = copy_example("backend", tmp_path)
+    env = {"UV_FIND_LINKS": helper_wheel.parent, "UV_PYTHON": sys.executable, "VIRTUAL_ENV": None}
+    for arch_list in ("80", "90a"):
+        run(need_tool("uv"), "sync", cwd=example, env={**env, "TORCH_CUDA_ARCH_LIST": arch_list})
+        [library] = example.glob(".venv/lib/**/libfeatures.so")
+        assert images(library) == counted(f"sm_{arch_list}")
