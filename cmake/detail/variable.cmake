@@ -5,8 +5,11 @@ define_property(DIRECTORY PROPERTY _ARCHFLAGS_ADOPTED INHERITED)
 
 # The targets of this directory and those below it get the list, unless they choose for themselves.
 function(_archflags_adopt_directory directory)
-  set_property(DIRECTORY "${directory}" PROPERTY _ARCHFLAGS_ADOPTED TRUE)
-  _archflags_forget_architectures("${directory}" "$CACHE{CMAKE_CUDA_ARCHITECTURES}")
+  get_property(adopted DIRECTORY "${directory}" PROPERTY _ARCHFLAGS_ADOPTED)
+  if(NOT adopted)
+    set_property(DIRECTORY "${directory}" PROPERTY _ARCHFLAGS_ADOPTED TRUE)
+    _archflags_forget_architectures("${directory}" "$CACHE{CMAKE_CUDA_ARCHITECTURES}")
+  endif()
 endfunction()
 
 # For targets that were made before archflags came, and inherited this value.
@@ -73,7 +76,8 @@ endfunction()
 function(_archflags_spell_list result settings)
   string(MD5 key "${settings}")
   get_property(known GLOBAL PROPERTY _ARCHFLAGS_SPELLING_${key} SET)
-  if(NOT known)
+  _archflags_find_python(python)
+  if(python AND NOT known)
     _archflags_json(members CMAKE_ROOT CMAKE_VERSION CMAKE_CUDA_COMPILER_LOADED _ARCHFLAGS_HIDDEN)
     _archflags_ask(hold "{\"settings\": ${settings}, ${members}}")
     set_property(GLOBAL PROPERTY _ARCHFLAGS_SPELLING_${key} "${held}")
@@ -128,6 +132,7 @@ macro(_archflags_watch_settings _archflags_variable _archflags_access)
   endif()
 endmacro()
 foreach(_archflags_name CMAKE_CUDA_COMPILER_LOADED CMAKE_CUDA_SIZEOF_DATA_PTR ARCHFLAGS_ARCH_LIST
-                        TORCH_CUDA_ARCH_LIST ARCHFLAGS_DEFAULT ARCHFLAGS_PTX ARCHFLAGS_UNSUPPORTED)
+                        TORCH_CUDA_ARCH_LIST ARCHFLAGS_DEFAULT ARCHFLAGS_PTX ARCHFLAGS_UNSUPPORTED
+                        ARCHFLAGS_PYTHON)
   variable_watch(${_archflags_name} _archflags_watch_settings)
 endforeach()

@@ -24,10 +24,10 @@ class Wiring:
         self._has_launchers = "Ninja" in generator or "Make" in generator
         self._builds: dict[Target, Build] = {}
 
-    def apply_list(self, target: Target, architectures: str) -> None:
+    def apply_list(self, target: Target, architectures: str, isolate: bool) -> None:
         self._script.set_property(target.name, "CUDA_ARCHITECTURES", architectures)
-        self._wrap_compiles(target, "-")
-        if target.cuda_files:
+        if isolate and target.cuda_files:
+            self._wrap_compiles(target, "-")
             options = (f"$<$<COMPILE_LANGUAGE:CUDA>:{flag}>" for flag in SECTION_FLAGS)
             self._append(target, "COMPILE_OPTIONS", *options)
 

@@ -28,6 +28,11 @@ def answer(request: Json, script: Script) -> None:
         if target.links_device_code
     }
 
+    own = [target for target in targets if target.compiles and target not in plans]
+    # Where every source has the same images, no kernel can take the place of another's.
+    lists = {plan.arch_list.images for plan in plans.values()}
+    is_mixed = len(lists) > 1 or any(t.sources for t in plans) or any(t.cuda_files for t in own)
+
     wiring = apply.Wiring(script, split(request["python"]), request["CMAKE_GENERATOR"])
     for target, plan in plans.items():
         assert target.settings
@@ -38,11 +43,11 @@ def answer(request: Json, script: Script) -> None:
         if target.sources or _beyond(linked_with, plan.arch_list.images):
             wiring.apply_plan(target, plan, linked_with)
         else:
-            wiring.apply_list(target, cmake_list(plan.arch_list.images))
+            wiring.apply_list(target, cmake_list(plan.arch_list.images), isolate=is_mixed)
     for target in targets:
         wiring.connect_libraries(target)
 
-    _report_own_architectures([t for t in targets if t.compiles and t not in plans], script)
+    _report_own_architectures(own, script)
     for library, plan in plans.items():
         users = [target for target, libraries in taken_in.items() if library in libraries]
         if library.leaves_device_link:

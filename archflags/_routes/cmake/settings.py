@@ -13,7 +13,6 @@ from ..._rules.plan import Plan
 from .script import Json, Script
 
 VARIABLE = "CMAKE_CUDA_ARCHITECTURES"
-_TORCH = "TORCH_CUDA_ARCH_LIST"
 
 
 class _Given(NamedTuple):
@@ -89,7 +88,7 @@ class Settings:
         return " and ".join(
             str(given)
             for given in self._lists()
-            if given.by in ("user", "environment") and not _same(given, besides)
+            if given.by not in ("project", "fallback") and not _same(given, besides)
         )
 
     def _lists(self) -> list[_Given]:
@@ -99,10 +98,9 @@ class Settings:
 
     def _places(self) -> Iterator[_Given]:
         values = self._values
-        yield _Given("ARCHFLAGS_ARCH_LIST", values["ARCHFLAGS_ARCH_LIST_GIVEN"], "")
-        for name, environment in ((_TORCH, _TORCH), (VARIABLE, "CUDAARCHS")):
-            yield _Given(name, values[f"{name}_GIVEN"], values[f"{name}_BY"])
-            yield _Given(environment, values[f"{environment}_ENV"], "environment")
+        for name in ("ARCHFLAGS_ARCH_LIST", *_machine.LIST_VARIABLES):
+            yield _Given(name, values.get(f"{name}_GIVEN", ""), values.get(f"{name}_BY", ""))
+            yield _Given(name, values.get(f"{name}_ENV", ""), "environment")
 
 
 def _read(given: _Given) -> object:

@@ -248,7 +248,7 @@ def test_a_build_without_cuda_needs_no_toolkit(example, no_nvcc, monkeypatch):
 
 def test_the_projects_settings(example, handed_on, capsys):
     edit(example / "pyproject.toml", 'arch-list = "8.0;', 'ptx = "newest"\narch-list = "3.5;8.0;')
-    assert backend.planned_images(gpus=">=9.0") == ["sm_90a", "compute_120", "sm_120f"]
+    assert backend.planned_images(gpus=">=9.0") == ["sm_90a", "sm_120f", "compute_120"]
     assert backend.planned_images(archs="8.0+PTX 9.0a", nearest=True, min_cuda="99.0") == []
     arguments = handed_on()["CMAKE_ARGS"]
     assert "-DARCHFLAGS_PTX=newest" in arguments and "_LIST=8.0;9.0a;12.0f'" in arguments

@@ -195,13 +195,13 @@ def test_every_keyword_and_setting_reaches_the_plan(tmp_path):
         "archflags_target_sources(demo SOURCES b.cu GPUS 8.x)",
         "archflags_target_sources(demo SOURCES c.cu MIN_CUDA 99.0 DEFINE C DEFINE_ABSENT NO_C D=0)",
         "archflags_get_images(images demo SOURCE b.cu)",
-        "archflags_get_flags(LIST list GPUS >8.6 PREFER 12.0f)",
+        "archflags_get_flags(LIST list GPUS >8.6 PREFER 12.0f OPTIONAL)",
         'message(STATUS "${images} | ${list} | ${CMAKE_CUDA_ARCHITECTURES}.")',
         files=kernels("plain", "a", "b", "c"),
     )
     output = configure(project)
     assert "dropped 3.5" in output
-    assert "sm_86;sm_90a | 9.0;compute_120;12.0f | 86-real;90-real;120." in output
+    assert "sm_86;sm_90a | 9.0;12.0f;compute_120 | 86-real;90-real;120." in output
     assert compiled_for(project) == {
         "demo/plain.cu": "sm_86 sm_90 sm_120 compute_120",
         "demo/a.cu": "sm_80 sm_90a compute_80",

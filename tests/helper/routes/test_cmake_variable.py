@@ -3,6 +3,7 @@
 import collections
 import json
 import re
+import sys
 
 import pytest
 
@@ -215,3 +216,19 @@ def test_the_library_refuses_gpus_before_turing(tmp_path, nvcc):
     )
     output = said(configure(project, "7.0;8.0", "-DARCHFLAGS_BUILD_NVFP4=ON", check=False))
     assert "needs compute capability 7.5 or later, but the arch list has sm_70." in output
+
+
+def test_the_project_may_name_its_python_after_the_include(tmp_path):
+    late = f'set(ARCHFLAGS_PYTHON "{sys.executable}")'
+    project = project_of(tmp_path, INCLUDE, PROJECT, late)
+    assert "holds=89-real." in configure(project, "8.9", "-DARCHFLAGS_PYTHON=missing")
+    project_of(tmp_path, INCLUDE, PROJECT)
+    assert "needs Python 3.10" in configure(project, "8.9", "-DARCHFLAGS_PYTHON=gone", check=False)
+
+
+def test_a_project_with_one_list_and_no_declaration_compiles_as_it_would_alone(tmp_path):
+    lines = [INCLUDE, PROJECT, "add_library(demo a.cu)"]
+    project = cmake_project(tmp_path, *lines, files=kernels("a"))
+    configure(project, env={"CMAKE_CUDA_ARCHITECTURES": "89-real"})
+    assert both(project) == "sm_89"
+    assert "run.py" not in (project / "build/build.ninja").read_text()
