@@ -20,36 +20,45 @@ class Problem(NamedTuple):
     k: int
     splits: int
 
-
-def _sm100_takes(p):
-    return p.k % 32 == 0 and p.n % 8 == 0 and p.splits <= 1
-
-
-TAKES = {"sm100": _sm100_takes}
+    @property
+    def has_terms(self):
+        return self.m * self.n * self.k > 0
 
 
-def _problems(a, b, splits=None, columnwise=False, **_):
+def _sm100_takes(problems):
+    return all(p.k % 32 == 0 and p.n % 8 == 0 and p.splits <= 1 for p in problems if p.has_terms)
+
+
+TAKES = {
+    "gemm:sm100": _sm100_takes,
+    "grouped_gemm:sm100": _sm100_takes,
+    "grouped_gemm:sm90": lambda problems: len({(p.n, p.k) for p in problems if p.m * p.n}) <= 1,
+    "grouped_linear:sm90": lambda problems: problems[0].k > 0,
+}
+
+
+def _problems(op, a, b, splits=None, columnwise=False, **_):
     def stored(groups):
         return [each[columnwise] if isinstance(each, tuple) else each for each in groups]
 
-    is_grouped = isinstance(a, list)
-    for left, right in zip(stored(a), stored(b), strict=True) if is_grouped else [(a, b)]:
-        if not is_grouped or left.rows * right.rows * right.cols > 0:
-            yield Problem(left.rows, right.rows, right.cols, splits or 0)
+    right = stored(b) if op.startswith("grouped") else [b]
+    rows = [q.rows for q in stored(a)] if op == "grouped_gemm" else [1] * len(right)
+    return [Problem(m, w.rows, w.cols, splits or 0) for m, w in zip(rows, right, strict=True)]
 
 
-def must_take(variant, a, b, **options):
+def must_take(op, variant, a, b, **options):
     """`a`, `b` and `options` are the op's arguments."""
-    return variant not in TAKES or all(map(TAKES[variant], _problems(a, b, **options)))
+    takes = TAKES.get(f"{op}:{variant}")
+    return takes is None or takes(_problems(op, a, b, **options))
 
 
 @contextlib.contextmanager
-def on_duty(variant, a, b, **options):
+def on_duty(op, variant, a, b, **options):
     """Let a refusal fail the test if the variant must take the problem, and skip it if not."""
     try:
         yield
     except nvfp4.NoVariantError as error:
-        if must_take(variant, a, b, **options):
+        if must_take(op, variant, a, b, **options):
             raise
         pytest.skip(str(error))
 

@@ -73,7 +73,7 @@ def direct(op, *args, **options):
 
 def plainly(op, *args, variant, **options):
     """`run` without the guards, whose check waits for the GPU."""
-    with on_duty(variant, *args[:2], **options):
+    with on_duty(op, variant, *args[:2], **options):
         return direct(op, *args, variant=variant, **options)
 
 

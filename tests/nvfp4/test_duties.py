@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 import archflags_nvfp4 as nvfp4
-from tests.nvfp4.duties import for_each
+from tests.nvfp4.duties import for_each, must_take
 from tests.nvfp4.products import OPS, Random, plainly, product
 
 
@@ -33,6 +33,16 @@ def test_sm100_may_refuse_only_what_its_limits_name(op):
     assert outcome_of_refusing(op, "sm100", k=48) == "is skipped"
     assert outcome_of_refusing("gemm", "sm100", splits=1) == "fails"
     assert outcome_of_refusing("gemm", "sm100", splits=2) == "is skipped"
+
+
+def test_sm90_may_refuse_only_unequal_groups_and_an_empty_k():
+    random = Random("cpu", guards=False)
+    a, none, w = random.nvfp4(5, 64), random.nvfp4(0, 64), random.nvfp4(24, 64)
+    assert must_take("grouped_gemm", "sm90", [a, a, none], [w, w, a])
+    assert not must_take("grouped_gemm", "sm90", [a, a], [w, a])
+    assert not must_take("grouped_gemm", "sm90", [a, random.nvfp4(5, 0)], [w, random.nvfp4(24, 0)])
+    assert outcome_of_refusing("grouped_linear", "sm90", k=0) == "is skipped"
+    assert outcome_of_refusing("linear", "sm90", k=0) == "fails"
 
 
 def test_a_skipped_case_does_not_hide_a_failing_one():

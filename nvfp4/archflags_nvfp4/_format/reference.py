@@ -96,7 +96,7 @@ class TensorScale(NamedTuple):
 
     @classmethod
     def from_amax(cls, amax: torch.Tensor) -> TensorScale:
-        amax, one = amax.reshape(()), _fp32(1.0, amax)
+        one = _fp32(1.0, amax)
         usable = amax.isfinite() & (amax >= 0)
         encode = (_fp32(AMAX_PER_GLOBAL_SCALE, amax) / amax).clamp(max=FLT_MAX)
         encode = torch.where(usable & (amax > 0), encode, one)
@@ -104,10 +104,21 @@ class TensorScale(NamedTuple):
 
     @classmethod
     def from_stored(cls, scale: torch.Tensor, is_divisor: bool) -> TensorScale:
-        scale, one = scale.reshape(()), _fp32(1.0, scale)
+        one = _fp32(1.0, scale)
         usable = scale.isfinite() & (scale >= FLT_MIN)
         scale = torch.where(usable, scale, one)
         return cls(scale, one / scale, usable) if is_divisor else cls(one / scale, scale, usable)
+
+    @classmethod
+    def of_rows(cls, x: torch.Tensor, stored: torch.Tensor | None, is_divisor: bool) -> TensorScale:
+        """`[rows, 1]`: the one stored for each row, or where that is 0 the one of its own amax."""
+        finite = torch.nn.functional.pad(x.float().abs().nan_to_num(nan=0.0, posinf=0.0), (0, 1))
+        measured = cls.from_amax(finite.amax(dim=1, keepdim=True))
+        if stored is None:
+            return measured
+        stored = stored.reshape(-1, 1)
+        given = cls.from_stored(stored, is_divisor)
+        return cls(*(torch.where(stored == 0, a, b) for a, b in zip(measured, given, strict=True)))
 
 
 def _tiles(
@@ -170,6 +181,14 @@ def quantize(x: torch.Tensor, mode: Mode, scale: TensorScale | None = None) -> P
         pairs[tile], scales[tile] = _quantize_tile(values, scale, mode.square, bits)
     global_scale = scale.decode.masked_fill(~scale.usable, torch.nan)
     return Parts(data, from_linear(scales, mode.layout), global_scale)
+
+
+def round_rows(x: torch.Tensor, scale: TensorScale) -> torch.Tensor:
+    """What `decode` gives for `x` once it is quantized with `TensorScale.of_rows`."""
+    blocks = torch.unflatten(x.float(), 1, (x.shape[1] // BLOCK, BLOCK))
+    pairs, scales = _quantize_tile(blocks, scale, square=False, random_bits=None)
+    values = decode(Operand(pairs.flatten(1), scales, scale.decode, "linear"))
+    return values.masked_fill(~scale.usable, torch.nan)
 
 
 def _decoded_tiles(q: Operand) -> Iterator[tuple[tuple[slice, slice], torch.Tensor, torch.Tensor]]:

@@ -59,29 +59,29 @@ def _is_tensor_list(value: object) -> bool:
     return isinstance(value, list) and isinstance(value[0], Tensor)
 
 
-def _keep(ctx: Any, *tensors: Tensor | None) -> None:
+def keep(ctx: Any, *tensors: Tensor | None) -> None:
     """Autograd refuses to save an inference tensor, such as a layer's read-only `weight.data`."""
     ctx.save_for_backward(
         *(t.clone() if t is not None and t.is_inference() else t for t in tensors)
     )
 
 
-def _values(q: Operand, dtype: torch.dtype, rht: bool = False) -> Tensor:
+def values(q: Operand, dtype: torch.dtype, rht: bool = False) -> Tensor:
     assert q.scales is not None
     problem = Dequantize(q.data, q.scales, q.global_scale, q.layout, dtype=dtype, rht=rht)
-    values: Tensor = quantize_ops.dequantize(*problem)
-    return values
+    result: Tensor = quantize_ops.dequantize(*problem)
+    return result
 
 
 def _save_other(ctx: Any, source: Tensor, *other: Any) -> None:
     data, scales, global_scale, ctx.layout, ctx.rows, ctx.cols, ctx.rht, ctx.is_right = other
-    _keep(ctx, data, scales, global_scale)
+    keep(ctx, data, scales, global_scale)
 
 
 def _operand_gradient(ctx: Any, grad: Tensor) -> Tensor:
     data, scales, global_scale = ctx.saved_tensors
     other = pack.plain(Operand(data, scales, global_scale, ctx.layout), ctx.rows, ctx.cols)
-    return (grad.T if ctx.is_right else grad) @ _values(other, grad.dtype, ctx.rht)
+    return (grad.T if ctx.is_right else grad) @ values(other, grad.dtype, ctx.rht)
 
 
 # `source` is one operand of the product, and the arguments after it are the other.
@@ -112,7 +112,7 @@ def _grouped_product(grad: Tensor, sizes: Tensor, *weights: Any) -> Tensor:
     out = _new_grouped_gradient(grad, sizes, *weights)
     operands = unflatten(*weights)
     for group, rows in group_rows(sizes, grad.shape[0]):
-        out[rows] = grad[rows] @ _values(operands[group], grad.dtype)
+        out[rows] = grad[rows] @ values(operands[group], grad.dtype)
     return out
 
 
@@ -128,14 +128,14 @@ _grouped_linear_backward = define(
 
 def _save_groups(ctx: Any, source: Tensor, sizes: Tensor, *weights: Any) -> None:
     data, scales, global_scales, ctx.swizzled = weights
-    _keep(ctx, sizes, *data, *scales, *global_scales)
+    keep(ctx, sizes, *data, *scales, *global_scales)
 
 
 def _groups_gradient(ctx: Any, grad: Tensor) -> Tensor:
     (sizes, *saved), n = ctx.saved_tensors, len(ctx.swizzled)
     weights = unflatten(saved[:n], saved[n : 2 * n], saved[2 * n :], ctx.swizzled)
     result: Tensor = _grouped_linear_backward(grad, sizes, *flatten(weights))
-    return _depend(result, grad) if torch.is_grad_enabled() and grad.requires_grad else result
+    return depend(result, grad) if torch.is_grad_enabled() and grad.requires_grad else result
 
 
 groups = _define(
@@ -148,8 +148,9 @@ groups = _define(
 
 def _refuse(*_: object) -> NoReturn:
     raise RuntimeError(
-        "the backward pass reached an NVFP4 op that has no gradient: grouped_linear's own backward "
-        "pass, or a matmul that an older release exported; export it again, or detach its inputs"
+        "the backward pass reached an NVFP4 op that has no gradient: the backward pass of "
+        "grouped_linear or Experts, or a matmul that an older release exported; export it again, "
+        "or detach its inputs"
     )
 
 
@@ -166,7 +167,7 @@ _refuse_gradient = define(
 )
 # A result that merely left the graph would not do: a residual connection would carry the backward
 # pass around it, and every earlier layer would get a wrong gradient with no error.
-_depend = _define(
+depend = _define(
     "depend(Tensor out, Tensor source) -> Tensor",
     _save_shape,
     lambda ctx, grad: _refuse_gradient(grad, ctx.shape),

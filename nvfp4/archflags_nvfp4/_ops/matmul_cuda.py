@@ -22,7 +22,7 @@ from .matmul_problems import Gemm, GroupedGemm, GroupedLinear, Linear
 Use = Callable[[abi.Op, ctypes.Structure, Tensor, str | None], None]
 
 
-def _launch(op: abi.Op, args: ctypes.Structure, like: Tensor, variant: str | None) -> None:
+def launch(op: abi.Op, args: ctypes.Structure, like: Tensor, variant: str | None) -> None:
     call, size = make_call(like, variant), ctypes.c_size_t()
     op.workspace(call, args, size)
     _workspace = add_workspace(call, size.value) if size.value else None
@@ -37,7 +37,7 @@ def _c_tensors(operands: Sequence[Operand]) -> ctypes.Array[CTensor]:
     return (CTensor * len(operands))(*map(c_tensor, operands))
 
 
-def gemm(p: Gemm, out: Tensor, use: Use = _launch) -> None:
+def gemm(p: Gemm, out: Tensor, use: Use = launch) -> None:
     a, b, bias = aligned_operand(p.a), aligned_operand(p.b), _aligned_bias(p.bias)
     args = abi.CGemmArgs(
         a=c_tensor(a),
@@ -50,7 +50,7 @@ def gemm(p: Gemm, out: Tensor, use: Use = _launch) -> None:
     use(abi.gemm, args, out, p.variant)
 
 
-def linear(p: Linear, out: Tensor, use: Use = _launch) -> None:
+def linear(p: Linear, out: Tensor, use: Use = launch) -> None:
     x, w, bias = aligned(p.x), aligned_operand(p.w), _aligned_bias(p.bias)
     args = abi.CLinearArgs(
         x=x.data_ptr(),
@@ -64,7 +64,7 @@ def linear(p: Linear, out: Tensor, use: Use = _launch) -> None:
     use(abi.linear, args, out, p.variant)
 
 
-def grouped_gemm(p: GroupedGemm, outs: Sequence[Tensor], use: Use = _launch) -> None:
+def grouped_gemm(p: GroupedGemm, outs: Sequence[Tensor], use: Use = launch) -> None:
     a, b = list(map(aligned_operand, p.a)), list(map(aligned_operand, p.b))
     args = abi.CGroupedGemmArgs(
         a=_c_tensors(a),
@@ -76,7 +76,7 @@ def grouped_gemm(p: GroupedGemm, outs: Sequence[Tensor], use: Use = _launch) -> 
     use(abi.grouped_gemm, args, outs[0], p.variant)
 
 
-def grouped_linear(p: GroupedLinear, out: Tensor, use: Use = _launch) -> None:
+def grouped_linear(p: GroupedLinear, out: Tensor, use: Use = launch) -> None:
     x, w, bias = aligned(p.x), list(map(aligned_operand, p.w)), _aligned_bias(p.bias)
     sizes = p.group_sizes
     if sizes.dtype != torch.int32:  # clamped first, so that no size wraps around

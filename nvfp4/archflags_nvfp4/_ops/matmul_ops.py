@@ -29,7 +29,13 @@ def _grouped_linear_cpu(p: GroupedLinear, out: Tensor) -> None:
     out.copy_(reference.grouped_linear(p.x, p.w, p.group_sizes, p.bias))
 
 
-def _define(kind: type[Problem], *, on_cpu: Kernel, on_gpu: Kernel) -> Kernel:
+def define_matmul(
+    kind: type[Problem],
+    *,
+    on_cpu: Kernel,
+    on_gpu: Kernel,
+    gradient: tuple[Kernel, Kernel] | None = None,
+) -> Kernel:
     def solve(problem: Problem, fill: Kernel) -> Any:
         out = problem.new_output()
         problem.check_operands()
@@ -46,12 +52,13 @@ def _define(kind: type[Problem], *, on_cpu: Kernel, on_gpu: Kernel) -> Kernel:
         cpu=cpu,
         cuda=lambda *flat: solve(kind.from_flat(*flat), on_gpu),
         fake=lambda *flat: kind.from_flat(*flat).new_output(),
+        gradient=gradient,
     )
 
 
-gemm = _define(Gemm, on_cpu=_gemm_cpu, on_gpu=matmul_cuda.gemm)
-linear = _define(Linear, on_cpu=_linear_cpu, on_gpu=matmul_cuda.linear)
-grouped_gemm = _define(GroupedGemm, on_cpu=_grouped_gemm_cpu, on_gpu=matmul_cuda.grouped_gemm)
-grouped_linear = _define(
+gemm = define_matmul(Gemm, on_cpu=_gemm_cpu, on_gpu=matmul_cuda.gemm)
+linear = define_matmul(Linear, on_cpu=_linear_cpu, on_gpu=matmul_cuda.linear)
+grouped_gemm = define_matmul(GroupedGemm, on_cpu=_grouped_gemm_cpu, on_gpu=matmul_cuda.grouped_gemm)
+grouped_linear = define_matmul(
     GroupedLinear, on_cpu=_grouped_linear_cpu, on_gpu=matmul_cuda.grouped_linear
 )

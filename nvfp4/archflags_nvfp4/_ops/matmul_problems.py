@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
@@ -20,12 +20,24 @@ from .._format.tensor import Operand
 HALF_TYPES = (torch.bfloat16, torch.float16)
 
 
+class Problem(Protocol):
+    SCHEMA: ClassVar[str]
+    variant: str | None
+
+    @classmethod
+    def from_flat(cls, *flat: Any) -> Problem: ...
+
+    def new_output(self) -> Any: ...
+
+    def check_operands(self) -> None: ...
+
+
 def check_dtype(name: str, dtype: torch.dtype) -> None:
     if dtype not in HALF_TYPES:
         raise ValueError(f"{name} is {dtype!r}; use torch.bfloat16 or torch.float16")
 
 
-def _check_device(name: str, tensor: Tensor, device: torch.device) -> None:
+def check_device(name: str, tensor: Tensor, device: torch.device) -> None:
     if tensor.device != device:
         raise ValueError(
             f"{name} is on {tensor.device} but the first operand is on {device}; "
@@ -40,7 +52,7 @@ def _check_bias(bias: Tensor | None, shape: tuple[int, ...], out: Tensor) -> Non
         raise ValueError(
             f"bias is {bias.dtype} {tuple(bias.shape)}; it must be {out.dtype} {shape}"
         )
-    _check_device("bias", bias, out.device)
+    check_device("bias", bias, out.device)
 
 
 def check_activations(x: Tensor, cols: int) -> None:
@@ -64,7 +76,7 @@ def _new_product(a: Tensor, b: Tensor, dtype: torch.dtype, group: int | None = N
             f"a{index} is {a.shape[0]} x {2 * a.shape[1]} and b{index} is {b.shape[0]} x "
             f"{2 * b.shape[1]}; a @ b.T needs the same number of columns in both"
         )
-    _check_device(f"b{index}", b, a.device)
+    check_device(f"b{index}", b, a.device)
     return torch.empty(a.shape[0], b.shape[0], dtype=dtype, device=a.device)
 
 
@@ -146,7 +158,7 @@ class Linear:
         x = self.x
         check_activations(x, self.cols)
         device = x.device
-        _check_device("w", self.w.data, device)
+        check_device("w", self.w.data, device)
         out = torch.empty(*x.shape[:-1], self.rows, dtype=x.dtype, device=device)
         _check_bias(self.bias, (self.rows,), out)
         return out
@@ -179,7 +191,7 @@ class GroupedGemm:
     def new_output(self) -> list[Tensor]:
         _check_groups(len(self.a))
         for group, a in enumerate(self.a):
-            _check_device(f"a[{group}]", a.data, self.a[0].data.device)
+            check_device(f"a[{group}]", a.data, self.a[0].data.device)
         pairs = enumerate(zip(self.a, self.b, strict=True))
         return [_new_product(a.data, b.data, self.dtype, group) for group, (a, b) in pairs]
 
@@ -214,7 +226,7 @@ class GroupedLinear:
         _check_groups(groups)
         first = self.w[0]
         for group, w in enumerate(self.w):
-            _check_device(f"w[{group}]", w.data, x.device)
+            check_device(f"w[{group}]", w.data, x.device)
             if w.data.shape != first.data.shape or w.layout != first.layout:
                 raise ValueError(
                     f"w[{group}] and w[0] differ in shape or scale layout; all must have the "
@@ -229,7 +241,7 @@ class GroupedLinear:
                 f"group_sizes is {sizes.dtype} {tuple(sizes.shape)}; "
                 f"it must be int32 or int64 ({groups},), one row count for each weight"
             )
-        _check_device("group_sizes", sizes, x.device)
+        check_device("group_sizes", sizes, x.device)
         out = torch.empty(x.shape[0], rows, dtype=x.dtype, device=x.device)
         _check_bias(self.bias, (groups, rows), out)
         return out
@@ -237,6 +249,3 @@ class GroupedLinear:
     def check_operands(self) -> None:
         for operand in self.w:
             operand.check()
-
-
-Problem = Gemm | Linear | GroupedGemm | GroupedLinear

@@ -27,12 +27,12 @@ def _key(seed: Tensor | None) -> int | None:
 def _quantize_cpu(p: Quantize) -> tuple[Tensor, ...]:
     x = p.x.T if p.columnwise else p.x
     mode = reference.Mode(layout=p.layout, square=p.square, rht=p.rht, seed=_key(p.seed))
-    scale = None if p.amax is None else reference.TensorScale.from_amax(p.amax)
+    scale = None if p.amax is None else reference.TensorScale.from_amax(p.amax.reshape(()))
     return tuple(reference.quantize(x, mode, scale))
 
 
 def _scaled_cpu(p: QuantizeScaled) -> tuple[Tensor, ...]:
-    scale = reference.TensorScale.from_stored(p.scale, p.is_divisor)
+    scale = reference.TensorScale.from_stored(p.scale.reshape(()), p.is_divisor)
     return tuple(reference.quantize(p.x, reference.Mode(layout=p.layout), scale))
 
 

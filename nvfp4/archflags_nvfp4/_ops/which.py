@@ -11,13 +11,23 @@ from torch import Tensor
 
 from .._abi import base
 from .._abi.table import capability
-from . import matmul_cuda, matmul_ops, matmul_problems, quantize_ops, quantize_problems
+from . import (
+    experts_cuda,
+    experts_ops,
+    experts_problem,
+    matmul_cuda,
+    matmul_ops,
+    matmul_problems,
+    quantize_ops,
+    quantize_problems,
+)
 
 _MATMULS: dict[object, tuple[type[matmul_problems.Problem], Callable[..., None]]] = {
     matmul_ops.gemm: (matmul_problems.Gemm, matmul_cuda.gemm),
     matmul_ops.linear: (matmul_problems.Linear, matmul_cuda.linear),
     matmul_ops.grouped_gemm: (matmul_problems.GroupedGemm, matmul_cuda.grouped_gemm),
     matmul_ops.grouped_linear: (matmul_problems.GroupedLinear, matmul_cuda.grouped_linear),
+    experts_ops.experts: (experts_problem.Experts, experts_cuda.experts),
 }
 # With the op of the dispatch table that each one runs.
 _CONVERTERS: dict[object, tuple[type[quantize_problems.Problem], str]] = {

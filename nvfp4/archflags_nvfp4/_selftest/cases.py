@@ -19,6 +19,7 @@ from .._format.layout import from_linear
 from .._format.reference import decode
 from .._format.tensor import QuantizedTensor, operand
 from .._ops import matmul, matmul_ops, matmul_problems, pack, quantize
+from . import experts
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 
@@ -38,7 +39,7 @@ class Subject:
     def __init__(self, variant: str | None, device: torch.device) -> None:
         self.variant, self.device = variant, device
         # Variants get different inputs, so that another's leftover output can never pass.
-        self._random = torch.Generator().manual_seed(zlib.crc32(str(variant).encode()))
+        self.random = torch.Generator().manual_seed(zlib.crc32(str(variant).encode()))
 
     def run(self, op: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return op(*map(self._move, arguments), **options, variant=self.variant)
@@ -49,20 +50,20 @@ class Subject:
         return value.to(self.device) if isinstance(value, (Tensor, QuantizedTensor)) else value
 
     def normal(self, dtype: torch.dtype, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self._random).to(dtype)
+        return torch.randn(shape, generator=self.random).to(dtype)
 
     def awkward(self, dtype: torch.dtype, rows: int, cols: int) -> Tensor:
         """Rows of very different size, a zero block, and values that are not finite."""
-        sizes = 2.0 ** torch.randint(-10, 8, (rows, 1), generator=self._random)
+        sizes = 2.0 ** torch.randint(-10, 8, (rows, 1), generator=self.random)
         x = self.normal(FP32, rows, cols) * sizes
         x[0, :BLOCK], x[1, -1], x[2, 0] = 0, torch.nan, -torch.inf
         return x.to(dtype)
 
     def nvfp4(self, rows: int, cols: int, layout: str = "swizzled") -> QuantizedTensor:
         """Neighbouring blocks differ in scale, so that a scale from the wrong place shows."""
-        draw = partial(torch.randint, generator=self._random, dtype=torch.uint8)
+        draw = partial(torch.randint, generator=self.random, dtype=torch.uint8)
         data, scales = draw(0, 256, (rows, cols // 2)), draw(0x28, 0x48, (rows, cols // BLOCK))
-        global_scale = 0.05 + torch.rand((), generator=self._random) / 4
+        global_scale = 0.05 + torch.rand((), generator=self.random) / 4
         return QuantizedTensor(data, from_linear(scales, layout), global_scale, layout)
 
 
@@ -170,6 +171,24 @@ def _routes_rows(s: Subject, sizes: list[int], n: int, k: int, dtype: torch.dtyp
         _expect_product(*group)
 
 
+def _mixes_experts(s: Subject, shape: tuple[int, int, int, int, int], **options: Any) -> None:
+    """`shape` is experts, hidden, inner, tokens and top."""
+    p = experts.random_problem(s.random, *shape, **options)
+    p.ids[0, 0] = -1
+    out, (expected, limit) = s.run(experts.run, *p.flat()).cpu(), experts.expected(p)
+    _report("outputs", (out - expected).abs() <= limit, out, expected)
+
+
+def _experts_cases() -> Iterator[Case]:
+    for stored in None, "scales", "divisors":
+        case = partial(partial, _mixes_experts, quantize_input=stored is not None, stored=stored)
+        yield case(shape=(8, 128, 1088, 1, 4), dtype=BF16)
+        yield case(shape=(40, 272, 80, 9, 3), dtype=FP16, activation="gelu")
+        yield case(shape=(5, 704, 192, 70, 2), dtype=BF16, activation="relu2", gated=False)
+        yield case(shape=(3, 192, 320, 500, 2), dtype=FP16, activation="gelu_tanh")
+    yield partial(_mixes_experts, shape=(300, 64, 64, 700, 4), quantize_input=True)
+
+
 def _matmul_cases(op: str) -> Iterator[Case]:
     case = partial(partial, _multiplies, op=op)
     yield case(mnk=(1, 8, 32), dtype=BF16)
@@ -218,12 +237,14 @@ CASES: dict[str, list[Case]] = {
         partial(_multiplies_groups, shapes=[(9, 264, 1056), (8, 8, 0), (700, 8, 96)], dtype=FP16),
         partial(_multiplies_groups, shapes=[(g % 7, 264, 96) for g in range(200)], dtype=BF16),
         partial(_multiplies_groups, shapes=[(1100, 2056, 288), (900, 2056, 32)], dtype=BF16),
+        partial(_multiplies_groups, shapes=[(m, 264, 464) for m in (600, 0, 37)], dtype=FP16),
     ],
     "grouped_linear": [
         partial(_routes_rows, sizes=[0, 128, 0], n=128, k=64, dtype=BF16),
         partial(_routes_rows, sizes=[1, 0, 5, 2], n=130, k=1040, dtype=FP16),
         partial(_routes_rows, sizes=[300, 17, 700], n=264, k=464, dtype=BF16),
     ],
+    "experts": list(_experts_cases()),
 }
 
 

@@ -67,6 +67,25 @@ def test_groups_differ_in_shape_and_layout(device, variant, rows, widths, depths
 
 
 @gemm_backends
+@pytest.mark.parametrize(
+    "rows, n, k, layout",
+    [
+        ([1, 0, 9, 3], 130, 464, "linear"),
+        ([40, 0, 57, 3], 136, 1056, "swizzled"),
+        ([700, 1, 0, 129, 2500], 1544, 288, "swizzled"),
+        ([g % 3 for g in range(1024)], 8, 32, "swizzled"),
+    ],
+    ids=["decode", "batch", "prefill", "most"],
+)
+def test_groups_differ_only_in_their_rows(device, variant, rows, n, k, layout):
+    random = Random(device)
+    inputs = {m: random.nvfp4(m, k, layout) for m in rows}
+    experts = [random.nvfp4(n, k, layout, global_scale=0.03 * 2**i) for i in range(5)]
+    a, b = [inputs[m] for m in rows], [experts[group % 5] for group in range(len(rows))]
+    check_groups(run("grouped_gemm", a, b, variant=variant), a, b)
+
+
+@gemm_backends
 def test_fused_shards_keep_their_own_global_scales(device, variant):
     random = Random(device)
     x = [random.nvfp4(8, 64)] * 3
