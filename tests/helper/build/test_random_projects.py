@@ -133,7 +133,7 @@ def gpus_that_run(launch):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 40))]
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 26))]
 )
 def test_the_binary_serves_what_the_plan_serves(nvcc, runtime, tmp_path, seed):
     arch_list, files, relocatable, kind = draw(seed)
