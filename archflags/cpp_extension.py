@@ -109,7 +109,7 @@ class BuildExtension(_torch.BuildExtension, _BelowTorch):
                 args = _long_form(extension.extra_compile_args)
                 args["nvcc"] = [flag for flag in args["nvcc"] if flag != _TRIPWIRE]
                 self._device_link_flags[extension.name] = args.pop("nvcc_dlink", None)
-                extension.extra_compile_args = {**args, _NAME_KEY: [extension.name]}
+                extension.extra_compile_args = args
         try:
             super().build_extensions()
         finally:
@@ -144,6 +144,7 @@ class BuildExtension(_torch.BuildExtension, _BelowTorch):
         toolkit = with_torch.toolkit_folders(plan, ext.libraries, folder / "lib")
         ext.include_dirs = [*ext.include_dirs, *toolkit.include]
         ext.library_dirs = [*ext.library_dirs, *toolkit.lib]
+        ext.extra_compile_args = {**_long_form(ext.extra_compile_args), _NAME_KEY: [ext.name]}
         build = ExtensionBuild(plan, ext, folder, _declared(ext).rebuild_command)
         self._builds[ext.name] = build
 
@@ -151,14 +152,14 @@ class BuildExtension(_torch.BuildExtension, _BelowTorch):
             ours, flags = build.objects(), self._device_link_flags[ext.name]
             device_link = [] if flags is None else [build.device_link(flags)]
             ordered = list(dict.fromkeys([*ours, *device_link, *objects]))
-            type(builder.compiler).link_shared_object(builder.compiler, ordered, *args, **options)
+            link_files(ordered, *args, **options)
 
         linked = Path(self.get_ext_fullpath(ext.name))
         # Copies, because `build_ext --parallel` builds several extensions with one compiler.
         builder: Any = copy.copy(self)
         builder.force = self.force or not build.is_checked(linked)
         builder.compiler = copy.copy(self.compiler)
-        builder.compiler.link_shared_object = link
+        link_files, builder.compiler.link_shared_object = builder.compiler.link_shared_object, link
         builder.compiler.force = True
         super(BuildExtension, builder).build_extension(ext)
         build.check(linked)

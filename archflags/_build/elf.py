@@ -6,6 +6,8 @@ import struct
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from .._rules.errors import ArchError
+
 MAGIC = b"\x7fELF\2\1"
 
 _HEADER = struct.Struct("<16xH22xQ12xHH")  # type, section table, its length, section of names
@@ -63,7 +65,13 @@ class Group(NamedTuple):
 class Elf:
     """An object with its own symbols, or a linked file with its dynamic ones."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, name: object) -> None:
+        try:
+            self._read(data)
+        except (struct.error, IndexError, TypeError, ValueError):
+            raise ArchError(f"{name} is truncated or corrupt; build it again") from None
+
+    def _read(self, data: bytes) -> None:
         self._data = data
         kind, self._table, count, self._names = _HEADER.unpack_from(data)
         first = Section(*_SECTION.unpack_from(data, self._table))  # holds values past 16 bits
@@ -73,6 +81,10 @@ class Elf:
         self.is_object = kind == _ET_REL
         self._symbol_table = self._find(_SYMTAB if self.is_object else _DYNSYM)
         self.symbols = list(self._read_symbols())
+
+    def has_lto(self) -> bool:
+        """With link-time optimisation of host code, the linker reads another table of symbols."""
+        return b".gnu.lto_" in self._contents(self._names)
 
     def groups(self) -> list[Group]:
         return [

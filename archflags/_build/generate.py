@@ -13,7 +13,6 @@ from typing import NamedTuple
 from .._rules.declaration import Needs
 from .._rules.errors import ArchError
 from .._rules.plan import Group, Plan
-from .._rules.source import Source
 from .._rules.target import Image, merge_images, shared_memory_limit
 from . import device_link, prelude, table
 from .inputs import gpus_served
@@ -56,11 +55,12 @@ def generate(
     has_general: bool = False,
     relocatable: bool = False,
     linked_with: Iterable[Sequence[Image]] = (),
+    general_units: int = 0,
 ) -> Build:
     """Write the generated files of `binary` into `folder`, touching only those that change.
 
     With `relocatable` its sources are device-linked, together with other binaries' sources that
-    have the images in `linked_with`.
+    have the images in `linked_with`. The check wants at least `general_units` general objects.
     """
     listed = plan.arch_list.images
     together = [*(group.fit.images for group in plan.built), *[listed] * has_general, *linked_with]
@@ -81,7 +81,15 @@ def generate(
         usable = loadable(images) if group or has_general else images
         if lost := gpus_served(images) - gpus_served(usable):
             warnings.append(device_link.describe_loss(f"{label} of {binary}", lost))
-        expectations[key] = _expectation(key, label, source, images, usable)
+        expectations[key] = Expectation(
+            mark=f"{prelude.MARK}{key}.",
+            label=label,
+            images=_names(images),
+            units=sum(path.endswith(".cu") for path in source.paths) if source else general_units,
+            kind="general" if source is None else "row" if source.op else "declared",
+            loadable=_names(usable),
+            allow_stubs=list(source.allow_stubs) if source else [],
+        )
         defines = [f"ARCHFLAGS_MAX_SHARED_MEMORY={shared_memory_limit(images)}"]
         flags = [*_flags(images), *SECTION_FLAGS, *awkward, f"--pre-include={key}.h"]
         return Batch(key, {}, defines, flags, images)
@@ -141,20 +149,6 @@ def write_if_changed(path: Path, text: str) -> None:
     partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
     partial.write_bytes(data)
     partial.replace(path)
-
-
-def _expectation(
-    key: str, label: str, source: Source | None, images: Sequence[Image], usable: Sequence[Image]
-) -> Expectation:
-    return Expectation(
-        mark=f"{prelude.MARK}{key}.",
-        label=label,
-        images=_names(images),
-        units=sum(path.endswith(".cu") for path in source.paths) if source else 0,
-        kind="general" if source is None else "row" if source.op else "declared",
-        loadable=_names(usable),
-        allow_stubs=list(source.allow_stubs) if source else [],
-    )
 
 
 def _left_out(plan: Plan) -> list[LeftOut]:

@@ -51,7 +51,7 @@ class Input(NamedTuple):
     def elf(self) -> Elf | None:
         with self._region() as region:
             data = region.peek(0, region.size)
-        return Elf(data) if data.startswith(MAGIC) else None
+        return Elf(data, self.name) if data.startswith(MAGIC) else None
 
     def read_code(self, reader: CodeReader) -> list[Unit]:
         with self._region() as region:

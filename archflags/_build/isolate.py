@@ -28,7 +28,11 @@ def isolate(path: str) -> None:
     """Rewrite an ELF object with GPU code, once. It keeps its time, which ninja has recorded."""
     with open(path, "rb") as file:
         data, status = file.read(), os.fstat(file.fileno())
-    if not data.startswith(MAGIC) or _REGISTERS not in data or not (elf := Elf(data)).is_object:
+    if (
+        not data.startswith(MAGIC)
+        or _REGISTERS not in data
+        or not (elf := Elf(data, path)).is_object
+    ):
         return
     images = sorted(entry.name for unit in read_units(path) for entry in unit.entries)
     suffix = f"{SUFFIX}{zlib.crc32(' '.join(images).encode())}"

@@ -14,6 +14,7 @@ from .._rules.target import Image
 from .generate import Batch, Build, generate
 from .prelude import FEATURES_HEADER
 
+CUDA_SUFFIXES = (".cu", ".cuh")  # as torch has them
 _RELOCATABLE = re.compile(r"(^| )(-dc|--device-c|(-rdc|--relocatable-device-code)[ =]true)\b")
 
 
@@ -28,7 +29,7 @@ class Job(NamedTuple):
 
     @property
     def is_cuda(self) -> bool:
-        return self.source.endswith(".cu")
+        return self.source.endswith(CUDA_SUFFIXES)
 
 
 def asks_for_relocatable_code(nvcc_flags: Sequence[str]) -> bool:
@@ -50,8 +51,10 @@ def make_jobs(
     """
     declared = {os.path.abspath(path) for group in plan.groups for path in group.source.paths}
     general = [path for path in dict.fromkeys(map(os.path.abspath, files)) if path not in declared]
-    has_general = any(path.endswith(".cu") for path in general)
-    build = generate(plan, binary, folder, rebuild_command, has_general, relocatable)
+    count = sum(path.endswith(CUDA_SUFFIXES) for path in general)
+    build = generate(
+        plan, binary, folder, rebuild_command, count > 0, relocatable, general_units=count
+    )
 
     def job(path: str, original: str, batch: Batch) -> Job:
         path = os.path.abspath(path)

@@ -29,9 +29,10 @@ _CONFIGURES = re.compile(r"cuda(Func|Occupancy|GetKernel|GetFuncBySymbol|GetSymb
 _SETS = re.compile(r"cudaFuncSet")
 # CUB keeps the PTX version of its first caller's images here, and picks tile sizes by it.
 _CUB_CACHE = re.compile(r"_Z(GV)?Z.*PtxVersionCacheTag")
+_POINTER_SIZE = 8
 _FLAG_SIZE = 4  # a bool, a cudaError_t or a std::once_flag, and no pointer or container
 _LOCAL_STATIC = re.compile(r"_Z(?:GV)?Z(.*)")  # with its guard
-_TAKES_ARGUMENTS = re.compile(r"_ZZ(?!.*vE\d+\w+$)")  # unlike the accessor of a singleton
+_IN_ACCESSOR = re.compile(r"_ZZ.*vE\d+\w+$")  # its function has no parameters, as a singleton's
 
 
 class Launchers:
@@ -95,8 +96,8 @@ class Launchers:
 
         `static bool ready` beside cudaFuncSetAttribute must go with the kernel's copy, and a
         singleton must not, even if its constructor launches. So a static goes with its function if
-        that configures a kernel itself, or through helpers that launch nothing. Of a function that
-        was inlined nothing can be told, and a flag near such a call is only suspect.
+        that configures a kernel itself, or through helpers that launch nothing. A flag of no
+        function, or of one that was inlined, is only suspect.
         """
         launching = self._reaching(self._calling(_LAUNCHES), self._calling(_IS_KERNEL), False)
         configuring = self._reaching(self._calling(_CONFIGURES), launching) & leading
@@ -107,17 +108,15 @@ class Launchers:
             functions[symbol.name.partition(".")[0]].add(symbol.section)  # f.isra.0 is f
         kept, undecided = set(), []
         for name, section in self._variables.items():
-            if not (static := _LOCAL_STATIC.match(name)):
-                continue
-            owner = next(
-                (functions[each] for each in _owners(static[1]) if each in functions), None
-            )
-            if section in pointers or (owner and owner & configuring):
+            static = _LOCAL_STATIC.match(name)
+            owners = _owners(static[1]) if static else ()
+            owner = next((functions[each] for each in owners if each in functions), set())
+            size, users = self._elf.sections[section].size, self._users[section]
+            if owner & configuring or (static and section in pointers and size == _POINTER_SIZE):
                 kept.add(section)
-            elif not owner and self._elf.sections[section].size <= _FLAG_SIZE:
-                users = self._users[section]
-                undecided += [name] if users and users <= setting else []
-        return kept, list(filter(_TAKES_ARGUMENTS.match, undecided))
+            elif not owner and size <= _FLAG_SIZE and users and users <= setting:
+                undecided += [] if _IN_ACCESSOR.match(name) else [name]
+        return kept, undecided
 
     def _calling(self, pattern: re.Pattern[str]) -> set[int]:
         return {at for name, users in self._callers.items() if pattern.match(name) for at in users}

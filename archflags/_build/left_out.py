@@ -110,7 +110,7 @@ def _needed(elf: Elf, linked: Path, library_dirs: Iterable[Path]) -> Iterator[El
 
 def _read_elf(path: Path) -> Elf | None:
     data = path.read_bytes()
-    return Elf(data) if data.startswith(MAGIC) else None
+    return Elf(data, path) if data.startswith(MAGIC) else None
 
 
 def _defined(elf: Elf) -> set[str]:

@@ -18,7 +18,7 @@ class _Symbols:
 
     def __init__(self, inputs: Sequence[Input]) -> None:
         self.unreadable: list[Input] = []
-        self.strong: set[str] = set()
+        self.strong: dict[str, Input] = {}
         self.weak, self.callers, self.aliases, self.unisolated, self.variables, self.undecided = (
             defaultdict[str, list[Input]](list) for _ in range(6)
         )
@@ -27,15 +27,14 @@ class _Symbols:
 
     def _add(self, each: Input) -> None:
         elf = each.elf()
-        # An object for link-time optimisation of host code has its symbols elsewhere.
-        if elf is None or any(symbol.name == "__gnu_lto_slim" for symbol in elf.symbols):
+        if elf is None or elf.has_lto():
             self.unreadable += [each] if each.units else []
             return
         for symbol in elf.symbols:
             if symbol.undefined:
                 self.callers[symbol.name].append(each)
             elif symbol.is_strong:
-                self.strong.add(symbol.name)
+                self.strong[symbol.name] = each
             elif not symbol.is_local:
                 self.weak[symbol.name].append(each)
         if not each.units:
@@ -51,12 +50,9 @@ class _Symbols:
 
 
 def check_sharing(inputs: Sequence[Input], listed: Sequence[str]) -> Iterator[Finding]:
-    """Nothing can go wrong unless objects differ in their images."""
     inputs = [each for each in inputs if not each.is_device_link]
-    if len({frozenset(each.image_names) for each in inputs if each.units}) < 2:
-        return
     symbols = _Symbols(inputs)
-    if symbols.unreadable:
+    if symbols.unreadable and len({frozenset(i.image_names) for i in inputs if i.units}) > 1:
         yield Finding(
             f"kernels that sources share were not checked: {symbols.unreadable[0]} is not an ELF "
             "object of host machine code. Keep each shared launcher static, or in a namespace of "
@@ -77,11 +73,20 @@ def check_sharing(inputs: Sequence[Input], listed: Sequence[str]) -> Iterator[Fi
         "template` in the header), or put that source first among those that are linked.",
     )
     yield from _report(
-        "sources with different images share a static variable, in a function that was inlined and "
-        "sets a kernel's attributes:",
+        "sources with different images share a variable, in code that sets a kernel's attributes:",
         _undecided(symbols),
         "Each has its own copy of the kernel, so if the variable records that this was done, the "
-        "second goes without. Make the function static or noinline.",
+        "second goes without. Make it a static of the launcher, and that static or noinline.",
+        is_error=False,
+    )
+    yield from _report(
+        "a launcher is defined both inline and plainly, and each source calls its own:",
+        [
+            (name, f"{copies[0]} and {symbols.strong[name]}")
+            for name, copies in symbols.aliases.items()
+            if copies and name in symbols.strong
+        ],
+        "If the second is an explicit specialization, declare it in the header.",
         is_error=False,
     )
 
@@ -124,7 +129,7 @@ def _single_names(symbols: _Symbols, wanted: set[int]) -> Iterator[tuple[str, st
 
 def _undecided(symbols: _Symbols) -> Iterator[tuple[str, str]]:
     for name, (first, *others) in symbols.undecided.items():
-        if other := next((o for o in others if o.image_names != first.image_names), None):
+        if other := next((o for o in others if set(o.image_names) != set(first.image_names)), None):
             yield name, f"{first} and {other}"
 
 

@@ -19,18 +19,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         nargs="+",
         metavar="FILE",
-        help="the objects and static libraries in link order, and the linked file if there is one",
+        help="the objects and libraries in link order, and last the linked file if there is one",
     )
 
 
 def run(args: argparse.Namespace) -> int:
     expectations = Manifest.read(args.plan).expectations
-    linked = list(filter(is_linked, args.files))
-    inputs = [path for path in args.files if path not in linked]
-    if len(linked) > 1:
-        raise ArchError(f"{linked[0]} and {linked[1]} are both linked files; a plan is for one")
+    *needed, linked = [*filter(is_linked, args.files)] or [None]
+    inputs = [path for path in args.files if not is_linked(path)]
     if not inputs:
-        raise ArchError(f"give the objects of {linked[0]} too: only they tell its sources apart")
+        raise ArchError(f"give the objects of {linked} too: only they tell its sources apart")
     # Some build systems hand the binary's own objects over as an archive.
     libraries = [
         path
@@ -39,7 +37,9 @@ def run(args: argparse.Namespace) -> int:
     ]
     own = [path for path in inputs if path not in libraries]
     try:
-        check_build(args.plan, own, next(iter(linked), None), libraries, remove=False)
+        check_build(
+            args.plan, own, linked, libraries, [path.parent for path in needed], remove=False
+        )
     except CheckError as error:
         print(f"archflags: error: {error}", file=sys.stderr)
         return 1

@@ -118,7 +118,7 @@ def _compile_steps(
     for path in (*cpp_extension.include_paths(), *toolkit_includes, python):
         common += ["-isystem", path]
     standard = [f"-std=c++{_standard()}"]
-    cuda = [*_host_compiler(options), *cpp_extension.COMMON_NVCC_FLAGS, "-Xcompiler=-fPIC"]
+    cuda = [*_host_compiler(options), *cpp_extension.COMMON_NVCC_FLAGS, "-Xcompiler=-fPIC", "-x=cu"]
     # nvcc refuses a second -std, and the host compiler takes the last.
     cuda += [] if re.search(r"(^| )--?std[= ]", " ".join(options.cuda_cflags)) else standard
     steps = []

@@ -29,6 +29,7 @@ _TYPES = {
     "relocatable": bool,
     "rebuild_command": str,
 }
+_HEADERS = (".h", ".hpp", ".cuh")  # projects list them among their sources
 _SPELLED = {str: "text", list: "an array", bool: "true or false"}
 
 
@@ -36,7 +37,7 @@ class Project(NamedTuple):
     """One binary. Its paths are absolute."""
 
     name: str
-    files: list[str]  # those with no declaration
+    files: Sequence[str]  # those with no declaration
     sources: list[Source]
     default: str | None
     ptx: str | None
@@ -70,15 +71,18 @@ def _project(content: object, path: Path) -> Project:
     if not settings.get("sources"):
         raise ArchError('it needs "sources": an array of files and declarations')
 
-    def located(file: str) -> str:
-        return os.path.abspath(path.parent / file)
+    def located(files: Iterable[str]) -> tuple[str, ...]:
+        paths = (os.path.abspath(path.parent / file) for file in files)
+        return tuple(dict.fromkeys(each for each in paths if not each.endswith(_HEADERS)))
 
     sources = [Source.from_json(each) for each in settings["sources"] if not isinstance(each, str)]
     for source in sources:
-        source.paths = tuple(dict.fromkeys(map(located, source.paths)))
+        if not (paths := located(source.paths)):
+            raise ArchError(f"{source} has only headers; declare the files that include them")
+        source.paths = paths
     return Project(
         settings.get("name") or path.stem,
-        [located(each) for each in settings["sources"] if isinstance(each, str)],
+        located(each for each in settings["sources"] if isinstance(each, str)),
         sources,
         settings.get("default"),
         settings.get("ptx"),

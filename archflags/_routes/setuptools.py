@@ -81,14 +81,19 @@ class ExtensionBuild:
         self._checked.unlink(missing_ok=True)
         pool = ThreadPoolExecutor(workers)
         try:
-            list(pool.map(run, jobs))
+            list((pool.map if workers > 1 else map)(run, jobs))
         finally:
             pool.shutdown(cancel_futures=True)
         return [path for job in jobs for path in self._objects[job.name]]
 
     def objects(self) -> list[str]:
-        """All that were compiled, in link order."""
-        return [path for job in self._jobs for path in self._objects.get(job.name, ())]
+        """All of them, in link order."""
+        if missing := [job.source for job in self._jobs if job.name not in self._objects]:
+            raise ArchError(
+                f"{missing[0]} was not compiled by the plan; a subclass that wraps the compiler's "
+                "`compile` must pass on every source, and every key of `extra_postargs`"
+            )
+        return [path for job in self._jobs for path in self._objects[job.name]]
 
     def device_link(self, flags: Sequence[str]) -> str:
         """Link the relocatable device code of all objects, for the union of their images."""
@@ -126,7 +131,8 @@ class ExtensionBuild:
     def check(self, linked: Path) -> None:
         """Run the proofs, unless setuptools found `linked` up to date and compiled nothing."""
         if self._objects:
-            libraries = map(Path, self._extension.extra_objects)
+            # Projects put linker options among these too.
+            libraries = filter(Path.is_file, map(Path, self._extension.extra_objects))
             folders = map(Path, self._extension.library_dirs)
             check_build(self._build.manifest, map(Path, self.objects()), linked, libraries, folders)
             write_if_changed(self._checked, self._signature)

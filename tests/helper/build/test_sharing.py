@@ -198,18 +198,24 @@ template <class T> __forceinline__ void configure(T* p) {
   static bool done;
   if (!done) done = !cudaFuncSetAttribute(kernel<T>, cudaFuncAttributeMax, 1);
 }
+template <class T> bool ready;
+__forceinline__ void configure_too(float* p) {
+  if (!ready<float>) ready<float> = true, configure(p);
+}
 __forceinline__ void* entry_point(float* p) { static void* found = p; return found; }
 inline void (*hook)(float*) = fill<float>;
-extern "C" int ME(float* p) { return configure(p), fill(p), hook(p), !entry_point(p); }
+extern "C" int ME(float* p) { return configure_too(p), fill(p), hook(p), !entry_point(p); }
 """
 
 
 @pytest.fixture(scope="module")
 def raw(nvcc, tmp_path_factory):
-    """Objects as nvcc writes them."""
-    return project(tmp_path_factory.mktemp("raw"), both(DOUBTFUL), flags=["-O2"]).compile(
-        isolated=False
-    )
+    """Objects as nvcc writes them, and as own_*.o isolated."""
+    raw = project(tmp_path_factory.mktemp("raw"), both(DOUBTFUL), flags=["-O2"])
+    raw.compile(isolated=False)
+    for name in ("general", "narrow"):
+        isolate(shutil.copy(raw.folder / f"{name}.o", f"{raw.folder}/own_{name}.o"))
+    return raw
 
 
 def test_the_check_refuses_objects_that_were_not_isolated(raw, runtime):
@@ -223,13 +229,30 @@ def test_the_check_refuses_objects_that_were_not_isolated(raw, runtime):
 
 
 def test_what_cannot_be_both_single_and_separate_is_named(raw, capsys):
-    for name in ("general", "narrow"):
-        isolate(shutil.copy(raw.folder / f"{name}.o", f"{raw.folder}/own_{name}.o"))
     with pytest.raises(ArchError, match=r"hook: own_general\.o .* copy of own_narrow\.o"):
         raw.link_and_check("own_narrow.o own_general.o")
     raw.link_and_check("own_general.o own_narrow.o")
     warning = capsys.readouterr().err
     assert "configure<float>(float*)::done: own_general.o" in warning and "found" not in warning
+    assert "ready<float>: own_general.o" in warning
+
+
+def test_a_specialization_that_no_header_declares_is_named(raw, capsys):
+    write(
+        raw.folder,
+        {"special.cpp": "template <class T> void fill(T*);template <> void fill(float*) {}"},
+    )
+    run(need_tool("g++"), "-c", "special.cpp", cwd=raw.folder)
+    raw.link_and_check("own_general.o own_narrow.o special.o")
+    assert (
+        "fill<float>(float*): own_general.o (sm_80 sm_90) and special.o" in capsys.readouterr().err
+    )
+
+
+def test_a_truncated_object_is_refused(raw, tmp_path):
+    (tmp_path / "half.o").write_bytes((raw.folder / "general.o").read_bytes()[:-900])
+    with pytest.raises(ArchError, match=r"half\.o is truncated"):
+        isolate(str(tmp_path / "half.o"))
 
 
 def test_the_object_keeps_its_time_and_a_caches_copy_its_bytes(raw, tmp_path):
@@ -263,7 +286,7 @@ def test_an_object_with_more_sections_than_16_bits_count(tmp_path):
     run(need_tool("as"), "many.s", "-o", "many.o", cwd=tmp_path)
     data = (tmp_path / "many.o").read_bytes()
     assert struct.unpack_from("<H", data, 60) == (0,)
-    elf = Elf(data)
+    elf = Elf(data, "many.o")
     last = len(elf.symbols) - 1
     (tmp_path / "many.o").write_bytes(elf.renamed({last: "renamed"}, {last}))
     *_, new, old = run(need_tool("readelf"), "-sW", tmp_path / "many.o").stdout.splitlines()

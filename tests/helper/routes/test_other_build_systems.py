@@ -16,6 +16,7 @@ DECLARATIONS = {
     "relocatable": True,
     "sources": [
         "main.cpp",
+        "kernels.cuh",
         {"sources": "v.cu", "requires": "wgmma", "op": "op", "variant": "sm90", "define": "N=2"},
         {"sources": "v.cu", "op": "op", "variant": "portable"},
         {"sources": ["fp4.cu"], "requires": ["fp4_cvt"], "define_absent": "NO_FP4"},
@@ -48,6 +49,7 @@ def test_the_plan_as_json(cli, tmp_path):
         ('{"sources": "a.cu"}', "give an array"),
         ("[3]", "a declaration is an object"),
         ('[{"sources": "a.cu", "require": "tma"}]', "did you mean requires?"),
+        ('[{"sources": "a.cuh"}]', "has only headers"),
         ('["a b.cu"]', "Make cannot spell"),
     ],
 )
@@ -100,6 +102,9 @@ def test_check(example, cli, tmp_path):
     status, _, error = cli("check", other, *objects, linked)
     assert status == 1 and "general code is planned for sm_90 sm_120, but" in error
     assert all(path.exists() for path in (*objects, linked))
+
+    status, _, error = cli("check", plan, *(path for path in objects if "general" not in path.name))
+    assert status == 1 and "general code has 1 CUDA source(s), but 0" in error
 
     for arguments, message in [
         (("check", plan, linked), "give the objects"),
