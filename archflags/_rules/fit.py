@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from .declaration import Needs as Needs
-from .declaration import Words as Words
-from .declaration import Written, spell
+from .declaration import Needs, Written, spell
 from .errors import ArchError
 from .facts import FIRST_GPU_WITH_F, GPUS, TOOLKITS
 from .parse import ArchList, requests
@@ -28,6 +26,8 @@ from .target import (
 from .toolkit import Toolkit, recorded_toolkit, spell_version
 
 Images = tuple[Image, ...]
+
+_LATER_GPU = 990  # of a family that does not exist yet
 
 
 class Fit(NamedTuple):
@@ -235,16 +235,13 @@ def _why_changed(
     if preferred == asked:
         return why
     unpreferred = fit_request(asked, toolkit, needs._replace(prefer=()))
-    gpus = sorted({current_number(gpu) for gpu in GPUS} | {t.number for t in toolkit.targets})
-    losses: dict[str, dict[str, None]] = {}
-    for gpu in [*map(current_number, gpus), _LATER_GPU]:
+    gpus = {*GPUS, *(target.number for target in toolkit.targets), _LATER_GPU}
+    losses: dict[str, list[str]] = {}
+    for gpu in sorted(set(map(current_number, gpus))):
         if (left := _best_kind(built, gpu)) < _best_kind(unpreferred, gpu):
             name = "later GPUs" if gpu == _LATER_GPU else dotted(gpu)
-            losses.setdefault("only PTX" if left else "no code", {})[name] = None
+            losses.setdefault("only PTX" if left else "no code", []).append(name)
     return why + "".join(f"; that leaves {kind} for {', '.join(of)}" for kind, of in losses.items())
-
-
-_LATER_GPU = 990  # of a family that does not exist yet
 
 
 def _best_kind(images: Iterable[Image], gpu: int) -> int:
@@ -265,8 +262,8 @@ def _why_left_out(arch_list: ArchList, toolkit: Toolkit, needs: Needs) -> str:
         reason = f"it requires {' and '.join(needs.requires)}, which no entry of {left} has"
     if admitted and needs.gpus:
         reason += f" (gpus is {spell(needs.gpus)})"
-    if admitted and needs.prefer:
-        reason += f" (prefer is {spell(needs.prefer)})"
+    if needs.prefer and fit_to_source(arch_list, toolkit, needs._replace(prefer=())).images:
+        reason += f" once prefer={spell(needs.prefer)} has narrowed it"
     return f"{reason}; {_remedy(toolkit, needs)}"
 
 

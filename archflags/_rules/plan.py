@@ -10,8 +10,7 @@ from .declaration import Needs
 from .errors import ArchError, NotServedError
 from .fit import Fit, fit_to_source, merge_notices
 from .parse import ArchList
-from .source import PathLike as PathLike
-from .source import Source as Source
+from .source import Source
 from .target import merge_images
 from .toolkit import Toolkit
 

@@ -178,6 +178,13 @@ def test_a_left_out_source_says_why(needs, reason):
     assert str(error.value).endswith(reason)
 
 
+def test_prefer_is_blamed_only_if_it_is_the_cause():
+    with pytest.raises(NotServedError, match=r"once prefer=a has narrowed it; add 12\.1a"):
+        built("12.0", prefer="a", archs="12.1a")
+    with pytest.raises(NotServedError, match=r"their GPUs; add 12\.1a"):
+        built("9.0", prefer="a", archs="12.1a")
+
+
 @pytest.mark.parametrize(
     ("needs", "gpus"),
     [
