@@ -18,6 +18,10 @@ __global__ void __launch_bounds__(Tile::Kernel::MaxThreadsPerBlock,
     multiply(const __grid_constant__ typename Tile::Kernel::Params params) {
 #ifdef __CUDA_ARCH__
   extern __shared__ __align__(1024) char shared[];
+  // No launch asks for a swizzled order of tiles, so a block's first tile needs no code for one.
+  if constexpr (!std::is_same_v<Tile, nvfp4::sm100::GroupedTile>) {
+    __builtin_assume(params.scheduler.divmod_swizzle_size_.divisor == 0);
+  }
   typename Tile::Kernel kernel;
   kernel(params, shared);
 #endif
