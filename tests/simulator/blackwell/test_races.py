@@ -49,9 +49,9 @@ HARMLESS = {
 
 
 def without(ptx, site):
-    """An mbarrier wait becomes one that always passes."""
-    passes = f"setp.eq.u32 {site['result']}, 0, 0;"
-    return ptx[: site.start()] + (passes if site[1] == "mbarrier" else "") + ptx[site.end() :]
+    """An mbarrier wait always passes, and the rest do nothing, under whatever guard they had."""
+    instead = f"setp.eq.u32 {site['result']}, 0, 0;" if site[1] == "mbarrier" else "mov.b32 _, 0;"
+    return ptx[: site.start()] + instead + ptx[site.end() :]
 
 
 def allowed(kernel, kind):

@@ -168,8 +168,9 @@ uint64_t Decoder::constant() {
 }
 
 void Decoder::finish() const {
-  if (!modifiers_.empty())
+  if (!modifiers_.empty()) {
     fail("the modifier .%s is not modelled", std::string(modifiers_[0]).c_str());
+  }
   require(!more(), "its last operand is not modelled");
 }
 

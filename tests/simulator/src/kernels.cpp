@@ -67,8 +67,9 @@ cudaError_t simulator_launch(const char* name, const Launch* launch, void** argu
 // Calls `report` with the line of each instruction, and whether any thread has executed it.
 cudaError_t simulator_coverage(const char* name, void (*report)(int line, bool ran)) {
   return guarded([&] {
-    for (const Instruction& instruction : program(name).code)
+    for (const Instruction& instruction : program(name).code) {
       report(instruction.line, instruction.ran);
+    }
   });
 }
 

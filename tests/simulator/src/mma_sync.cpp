@@ -44,13 +44,15 @@ Action product(const Fragments& slots, Multiply multiply) {
       return sums[sum_row(lane, i)][sum_column(lane, i)];
     };
     for (int i = 0; i < kSums; ++i) {
-      for (int lane = 0; lane < kWarpSize; ++lane)
+      for (int lane = 0; lane < kWarpSize; ++lane) {
         sum(lane, i) = to_float(warp[slots.from[i]][lane]);
+      }
     }
     multiply(warp, sums[0]);
     for (int i = 0; i < kSums; ++i) {
-      for (int lane = 0; lane < kWarpSize; ++lane)
+      for (int lane = 0; lane < kWarpSize; ++lane) {
         warp.at(slots.to[i], lane) = to_bits(sum(lane, i));
+      }
     }
   };
 }

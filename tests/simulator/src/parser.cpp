@@ -233,14 +233,16 @@ class Parser {
       if (const auto found = scope->names.find(word); found != scope->names.end()) {
         return found->second;
       }
-      if (scope->ranges.contains(stem))
+      if (scope->ranges.contains(stem)) {
         return scope->names[word] = new_register(scope->ranges[stem]);
+      }
     }
     if (unused_shared_.contains(word)) {
       return scopes_[0].names[word] = place_shared(unused_shared_[word]);
     }
-    if (word[0] != '%')
+    if (word[0] != '%') {
       fail("`%s` is no register, parameter or shared variable", std::string(word).c_str());
+    }
     return scopes_[0].names[word] = {kernel_.special_registers[std::string(word)] =
                                          kernel_.registers++};
   }

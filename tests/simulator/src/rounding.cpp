@@ -52,8 +52,9 @@ void accumulate(const Columns<Term> (&terms)[kTerms], const Columns<Term>& power
 template <int kBits>
 std::array<float, 1 << kBits> values_of_format() {
   std::array<float, 1 << kBits> values;
-  for (size_t bits = 0; bits < values.size(); ++bits)
+  for (size_t bits = 0; bits < values.size(); ++bits) {
     values[bits] = widen({Type::kFloat, kBits}, bits);
+  }
   return values;
 }
 

@@ -59,8 +59,9 @@ Action deallocate(Decoder& d) {
     check_allocated(warp.block.tensor_memory, column, columns);
     Clock seen = warp.knowledge.seen;
     for (const Warp& other : warp.cluster.warps) {
-      if (other.tensor_loads && waived(kLoadBeforeDealloc))
+      if (other.tensor_loads && waived(kLoadBeforeDealloc)) {
         seen.add({other.tensor_loads, seen[other.agent]});
+      }
     }
     for (int i = 0; i < group; ++i) {
       const History& history = group_member(warp, group, i).tensor_memory.history;

@@ -77,8 +77,9 @@ struct Ends {
     const TensorMap map = read_tensor_map(warp, lane, address);
     require(map.rank == rank, "the tensor map has another rank");
     Box box = {map, {}, map.box_rows(), map.row_bytes()};
-    for (int i = 0; i < rank; ++i)
+    for (int i = 0; i < rank; ++i) {
       box.corner[i] = static_cast<int32_t>(warp[global.slots[i + 1]][lane]);
+    }
     return box;
   }
 

@@ -38,8 +38,9 @@ bool Warp::run() {
     for (flow = Flow::kNext; flow == Flow::kNext && next < meeting; ++next) {
       Instruction& instruction = code[next];
       active = here;
-      if (instruction.guard != kSink)
+      if (instruction.guard != kSink) {
         active &= true_lanes(instruction.guard) ^ instruction.inverted;
+      }
       instruction.ran |= active || instruction.is_branch;
       if (!active) continue;
       line = instruction.line;
