@@ -15,6 +15,7 @@ from ._abi.table import table
 if TYPE_CHECKING:
     from ._format.tensor import QuantizedTensor
     from ._nn.checkpoint import CheckpointLayer, read_checkpoint, read_layer, write_layer
+    from ._nn.experts import Experts
     from ._nn.linear import Linear
     from ._ops.matmul import gemm, grouped_gemm, grouped_linear, linear
     from ._ops.quantize import dequantize, quantize, quantize_both, split_quantize
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CheckpointLayer",
+    "Experts",
     "Linear",
     "NoVariantError",
     "QuantizedTensor",
@@ -45,6 +47,7 @@ __all__ = [
 
 _NEED_TORCH = {
     "_nn.checkpoint": ("CheckpointLayer", "read_checkpoint", "read_layer", "write_layer"),
+    "_nn.experts": ("Experts",),
     "_nn.linear": ("Linear",),
     "_ops.matmul": ("gemm", "grouped_gemm", "grouped_linear", "linear"),
     "_ops.quantize": ("dequantize", "quantize", "quantize_both", "split_quantize"),

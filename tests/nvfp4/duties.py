@@ -63,6 +63,15 @@ def on_duty(op, variant, a, b, **options):
         pytest.skip(str(error))
 
 
+def must_take_layer(variant, layer):
+    """For `experts`, with the weights packed or not as the variant reads them."""
+    if variant == "sm90":
+        return not layer.quantize_input
+    if variant == "sm100":
+        return layer.quantize_input and layer.down.rows % 64 == 0 and layer.down.cols % 64 == 0
+    return layer.quantize_input or variant not in ("sm12x", "sm12x_emulated")
+
+
 def for_each(check, cases):
     """`check(*case)` for every case. One that is skipped must not hide those after it."""
     cases, skips = list(cases), []

@@ -85,7 +85,7 @@ def state_of(layer: CheckpointLayer) -> State:
     )
 
 
-def _as_layer(state: State, bias: Tensor | None, convention: Convention) -> CheckpointLayer:
+def layer_of(state: State, bias: Tensor | None, convention: Convention) -> CheckpointLayer:
     w = state.operand()
     assert w.scales is not None
     weight = QuantizedTensor(
@@ -159,7 +159,7 @@ def _read(
     if bias is not None and bias.shape != shape[:1]:
         raise ValueError(f"{prefix}bias is {tuple(bias.shape)}; it must be {shape[:1]}")
     uncalibrated += reader.uncalibrated
-    return _as_layer(state, bias, keys)
+    return layer_of(state, bias, keys)
 
 
 def _read_all(

@@ -21,7 +21,7 @@ from .state import State
 from .weight import Weight, weight
 
 
-def _as_layer(w: object) -> CheckpointLayer:
+def as_layer(w: object) -> CheckpointLayer:
     if isinstance(w, CheckpointLayer):
         return w
     if isinstance(w, Weight):
@@ -65,7 +65,7 @@ class Linear(Holder, torch.nn.Module):
         quantize_input: bool = False,
     ) -> None:
         super().__init__()
-        layer = _as_layer(w)
+        layer = as_layer(w)
         q = layer.weight
         bias = layer.bias if bias is None else bias
         check_tensor("bias", bias, optional=True)

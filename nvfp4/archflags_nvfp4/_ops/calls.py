@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import torch
+from torch.autograd import forward_ad
 
 from .._abi.base import LAYOUTS, CCall, CTensor, Dtype
 from .._format.tensor import Operand
@@ -17,6 +18,23 @@ _current_stream: Callable[[int], int] = getattr(
     "_cuda_getCurrentRawStream",
     lambda index: torch.cuda.current_stream(index).cuda_stream,
 )
+
+
+def is_unobserved(*tensors: torch.Tensor) -> bool:
+    """Whether a call may skip the dispatcher: nothing traces it, and nothing wants a gradient."""
+    if torch.compiler.is_compiling():
+        return False
+    records = torch.is_grad_enabled()
+    for tensor in tensors:
+        if type(tensor) is not torch.Tensor or (records and tensor.requires_grad):
+            return False
+    return not (
+        torch._C._is_torch_function_mode_enabled()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()  # type: ignore[attr-defined]
+        or forward_ad._current_level >= 0
+    )
 
 
 def make_call(like: torch.Tensor, variant: str | None) -> CCall:

@@ -15,7 +15,7 @@ from . import gradient_ops
 from .matmul_problems import GroupedLinear, Linear, flatten
 
 
-def _wants_gradient(x: Tensor) -> bool:
+def wants_gradient(x: Tensor) -> bool:
     if not torch.compiler.is_compiling() and unpack_dual(x).tangent is not None:
         raise RuntimeError("an NVFP4 matmul has no forward-mode derivative; use the backward pass")
     return x.requires_grad
@@ -28,7 +28,7 @@ def _with_bias(out: Tensor, bias: Tensor | None) -> Tensor:
 def of_linear(out: Tensor, p: Linear) -> Tensor:
     if not torch.is_grad_enabled():
         return out
-    if _wants_gradient(p.x):
+    if wants_gradient(p.x):
         out = gradient_ops.operand(out, p.x, *p.w, p.rows, p.cols, False, False)
     return _with_bias(out, p.bias)
 
@@ -49,7 +49,7 @@ def of_gemm(
 def of_grouped_linear(out: Tensor, p: GroupedLinear) -> Tensor:
     if not torch.is_grad_enabled():
         return out
-    if _wants_gradient(p.x):
+    if wants_gradient(p.x):
         out = gradient_ops.groups(out, p.x, p.group_sizes, *flatten(p.w))
     if p.bias is not None and p.bias.requires_grad:
         rows = out.shape[0]

@@ -68,15 +68,17 @@ def random_problem(
     )
 
 
+def prepared(layer: Layer, variant: str | None) -> Layer:
+    """With its weights packed if the variant reads them so."""
+    if layer.quantize_input or not experts_cuda.reads_packed(layer.device, variant):
+        return layer
+    return layer._replace(gate_up=layer.gate_up.converted(True), down=layer.down.converted(True))
+
+
 def run(*flat: Any, variant: str | None) -> Tensor:
-    """The op, with its weights packed if the variant reads them so."""
     p = Experts.from_flat(*flat)
-    layer = p.layer
-    if not layer.quantize_input and experts_cuda.reads_packed(layer.device, variant):
-        layer = layer._replace(
-            gate_up=layer.gate_up.converted(packed=True), down=layer.down.converted(packed=True)
-        )
-    out: Tensor = experts_ops.experts(*Experts(p.x, p.ids, p.weights, layer, variant).flat())
+    p.layer, p.variant = prepared(p.layer, variant), variant
+    out: Tensor = experts_ops.experts(*p.flat())
     return out
 
 

@@ -4,7 +4,7 @@ import torch
 from archflags_nvfp4._format.layout import to_linear
 from archflags_nvfp4._format.tensor import Operand
 from archflags_nvfp4._nn import state
-from archflags_nvfp4._ops import pack
+from archflags_nvfp4._ops import experts_cuda, pack
 
 
 def _pack(w):
@@ -30,6 +30,7 @@ def place(request, monkeypatch):
         return request.param
     monkeypatch.setattr(state, "is_gpu", lambda device: device.type == "cpu")
     monkeypatch.setattr(pack, "can_pack", lambda device: True)
+    monkeypatch.setattr(experts_cuda, "reads_packed", state.is_gpu)
     monkeypatch.setattr(pack, "pack", _pack)
     monkeypatch.setattr(pack, "unpack", _unpack)
     return "cpu"
