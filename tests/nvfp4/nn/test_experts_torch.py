@@ -133,9 +133,9 @@ def test_bad_inputs_name_their_cause(device):
             layer(*arguments)
 
 
-def test_which_names_the_variant(library):
-    [choice] = nvfp4.which(module(quantize_input=True), *inputs(), gpu="12.0")
-    assert choice[:2] == ("experts", "sm12x") and "cannot run here" in choice.reasons["sm90"]
+def test_which_says_why_a_variant_would_not_take_it(library):
+    [choice] = nvfp4.which(module(quantize_input=True), *inputs(), gpu="9.0")
+    assert choice.op == "experts" and "16-bit input" in choice.reasons["sm90"]
 
 
 @pytest.mark.gpu
