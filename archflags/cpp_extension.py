@@ -14,7 +14,6 @@ from typing import Any
 
 import setuptools
 import torch
-from setuptools.command.build_ext import build_ext
 from setuptools.errors import SetupError
 from torch.utils import cpp_extension as _torch
 
@@ -75,23 +74,10 @@ def CUDAExtension(
     return extension  # type: ignore[no-any-return]
 
 
-class _BelowTorch(build_ext):
-    """torch calls this once it has set its compiler up, and before any extension is built.
-
-    So the plan stands between torch's `compile` and whatever a subclass wraps around that, and the
-    wrapper runs as under torch: once for each extension, and in the thread that builds it.
-    """
-
-    _compile_by_plan: Callable[..., list[str]]
-
-    def build_extensions(self) -> None:
-        compiler: Any = self.compiler
-        compiler.compile = functools.partial(self._compile_by_plan, compiler.compile)
-        super().build_extensions()
-
-
-class BuildExtension(_torch.BuildExtension, _BelowTorch):
+class BuildExtension(_torch.BuildExtension):
     """torch's BuildExtension, which also plans each CUDA extension and checks it after linking."""
+
+    _awaits_torch = False
 
     def build_extensions(self) -> None:
         self._plans: dict[str, Plan] = {}
@@ -110,10 +96,23 @@ class BuildExtension(_torch.BuildExtension, _BelowTorch):
                 args["nvcc"] = [flag for flag in args["nvcc"] if flag != _TRIPWIRE]
                 self._device_link_flags[extension.name] = args.pop("nvcc_dlink", None)
                 extension.extra_compile_args = args
+        self._awaits_torch = True
         try:
             super().build_extensions()
         finally:
             self.extensions = wanted
+
+    def check_extensions_list(self, extensions: Any) -> None:
+        """setuptools calls this after torch has set the compiler up, and before the first build.
+
+        Put here, the plan stands between torch's `compile` and whatever a subclass wraps around it.
+        So the wrapper runs as under torch: once for each extension, in the thread that builds it.
+        """
+        super().check_extensions_list(extensions)
+        if self._awaits_torch:
+            self._awaits_torch = False
+            compiler: Any = self.compiler
+            compiler.compile = functools.partial(self._compile_by_plan, compiler.compile)
 
     def build_extension(self, ext: setuptools.Extension) -> None:
         if ext.name not in self._plans:

@@ -301,6 +301,7 @@ extern "C" int ME(float*) { int version = 0; return wrapped::cub::PtxVersion(ver
 """
 THRUST = """
 #include <thrust/device_vector.h>
+#include <thrust/execution_policy.h>
 #include <thrust/fill.h>
 struct Workspace { thrust::device_vector<float> data{9, 1.f}; int uses = 0; };
 inline __attribute__((noinline)) Workspace& workspace() { static Workspace one; return one; }

@@ -138,7 +138,7 @@ def test_load_with_a_wgmma_source_on_hopper(jit, hopper):
         Source(folder / "matmul_portable.cu", op="matmul", variant="portable"),
         Source(folder / "fp4.cu", requires="fp4_cvt", define="HAVE_FP4"),
     ]
-    assert images(jit.load("tile", sources, is_python_module=False)) == counted("sm_90 sm_90a")
+    assert images(jit.load("tile", sources, is_python_module=False)) == counted("sm_90a sm_90a")
     a, b = (torch.randn(rows, 16, dtype=torch.half, device="cuda") for rows in (64, 8))
     product, variant = torch.ops.tile.matmul(a, b)
     torch.testing.assert_close(product, (a.double() @ b.double().T).float())

@@ -135,5 +135,5 @@ def test_a_shared_template_beside_a_narrower_source_on_hopper(nvcc, installed, t
         library = demo / "build/libtile.so"
     fp4, *others = map(int, run(sys.executable, "-c", CALL, library).stdout.split()[-3:])
     assert others == [64, 96]
-    # cudaErrorNoKernelImageForDevice. After a device link all sources have one copy of the kernel.
-    assert fp4 == (32 if "-rdc" in route else -209)
+    # cudaErrorInvalidDeviceFunction and cudaErrorNoKernelImageForDevice
+    assert fp4 == (-98 if "-rdc" in route else -209)
