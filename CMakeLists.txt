@@ -67,6 +67,10 @@ if(sm100_images)
   nvfp4_use_cutlass(csrc/sm100/gemm.cu csrc/sm100/grouped_gemm.cu)
 endif()
 
+# It calls the kernel of grouped_gemm, so it has the same targets.
+archflags_add_kernel(archflags_nvfp4 OP experts VARIANT sm100
+  SOURCES csrc/sm100/experts.cu REQUIRES tcgen05 ARCHS 10.0f 10.0a 11.0f 11.0a)
+
 # runs.cu is the kernel of the grouped ops too.
 archflags_add_kernel(archflags_nvfp4 OP experts VARIANT sm90
   SOURCES csrc/sm90/runs.cu csrc/sm90/experts.cu REQUIRES wgmma)
@@ -81,7 +85,9 @@ foreach(op gemm grouped_gemm)
   archflags_add_kernel(archflags_nvfp4 OP ${op} VARIANT portable SOURCES csrc/portable/${op}.cu)
 endforeach()
 
-foreach(op linear grouped_linear)
+archflags_add_kernel(archflags_nvfp4 OP experts VARIANT sm12x
+  SOURCES csrc/sm12x/experts.cu REQUIRES nvfp4_mma_sync)
+foreach(op linear grouped_linear experts)
   archflags_add_kernel(archflags_nvfp4 OP ${op} VARIANT portable
     SOURCES csrc/portable/${op}.cu REQUIRES bf16_mma)
 endforeach()

@@ -10,7 +10,7 @@ from tests.tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHARED = {"archflags_nvfp4", "common"}
-QUANTIZERS = {"fp4_cvt", "portable", "simple"}
+QUANTIZERS = {"fp4_cvt", "portable", "simple", "sm100", "sm12x"}
 
 
 def test_no_variant_includes_another_or_the_api():

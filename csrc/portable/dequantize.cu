@@ -1,5 +1,5 @@
-#include "portable/software_codec.cuh"
 #include "quantize/dequantize.cuh"
+#include "quantize/software_codec.cuh"
 
 namespace ARCHFLAGS_NAMESPACE {
 const ConvertVariant<Dequantize> entry = {launch_dequantize<SoftwareCodec>};

@@ -1,5 +1,5 @@
-#include "portable/software_codec.cuh"
 #include "quantize/quantize.cuh"
+#include "quantize/software_codec.cuh"
 
 namespace ARCHFLAGS_NAMESPACE {
 const ConvertVariant<Quantize> entry = {launch_quantize<SoftwareCodec>};

@@ -1,4 +1,4 @@
-#include "portable/software_codec.cuh"
+#include "quantize/software_codec.cuh"
 #include "quantize/tiles.cuh"
 
 namespace ARCHFLAGS_NAMESPACE {

@@ -32,6 +32,18 @@ __device__ __forceinline__ uint32_t amax_bits(const float (&v)[kBlock]) {
 #endif
 }
 
+// The bits of the largest finite magnitude.
+__device__ __forceinline__ uint32_t finite_amax_bits(const float (&v)[kBlock]) {
+  uint32_t amax = amax_bits(v);
+  if (amax >= kInfinityBits) {
+    float finite[kBlock];
+#pragma unroll
+    for (int i = 0; i < kBlock; ++i) finite[i] = fabsf(v[i]) <= FLT_MAX ? v[i] : 0.f;
+    amax = amax_bits(finite);
+  }
+  return amax;
+}
+
 // The nearest e4m3 of a value from 0 to 448. Adding 2^20 times its power of two leaves three
 // fractional bits; the subnormals share the step of 2^-6.
 __device__ __forceinline__ uint32_t encode_e4m3(float value) {

@@ -5,18 +5,6 @@
 
 namespace ARCHFLAGS_NAMESPACE {
 
-// The bits of the largest finite magnitude.
-__device__ __forceinline__ uint32_t finite_amax_bits(const float (&v)[kBlock]) {
-  uint32_t amax = amax_bits(v);
-  if (amax >= kInfinityBits) {
-    float finite[kBlock];
-#pragma unroll
-    for (int i = 0; i < kBlock; ++i) finite[i] = fabsf(v[i]) <= FLT_MAX ? v[i] : 0.f;
-    amax = amax_bits(finite);
-  }
-  return amax;
-}
-
 // Raises `plain` to the amax of this thread's blocks, and returns theirs after the transform.
 template <bool kUsual, Direction kDirection, bool kRht>
 __device__ __forceinline__ uint32_t scan(const TilePlace& place, Tile& tile, uint32_t& plain) {

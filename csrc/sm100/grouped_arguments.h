@@ -64,11 +64,18 @@ class GroupedPlan {
       host_shapes_.push_back({m, n, k});
     }
     if (groups.empty()) return;
-    place(arrays.shape, arrays.a, arrays.b, arrays.a_stride, arrays.b_stride, arrays.out_stride,
-          arrays.a_scales, arrays.b_scales, arrays.a_layout, arrays.b_layout, arrays.a_global_scale,
-          arrays.b_global_scale, arrays.out);
-    fill_arguments(problem);
-    cutlass_workspace = reinterpret_cast<void*>(take(Kernel::get_workspace_size(arguments)));
+    lay_out(problem.device, groups.size(), host_shapes_.data(), problem.dtype);
+    auto& [alpha, finish] = arguments.epilogue.thread;
+    alpha.scalar_ptr_arrays[0] = arrays.a_global_scale;
+    alpha.scalar_ptr_arrays[1] = arrays.b_global_scale;
+  }
+
+  // For `count` groups whose sizes only the device knows. They give bf16, with no global scales.
+  GroupedPlan(const Device& device, void* workspace, int count)
+      : base_(reinterpret_cast<uintptr_t>(workspace)) {
+    lay_out(device, count, nullptr, NVFP4_BF16);
+    auto& [alpha, finish] = arguments.epilogue.thread;
+    alpha.scalars[0] = alpha.scalars[1] = 1.0f;
   }
 
   // `arguments` points into this object.
@@ -92,15 +99,18 @@ class GroupedPlan {
   }
 
   template <class... Elements>
-  void place(Elements*&... array) {
-    ((array = reinterpret_cast<Elements*>(take(groups.size() * sizeof(Elements)))), ...);
+  void place(int count, Elements*&... array) {
+    ((array = reinterpret_cast<Elements*>(take(count * sizeof(Elements)))), ...);
   }
 
-  void fill_arguments(const GroupedGemm& problem) {
+  void lay_out(const Device& device, int count, const Shape3* host_shapes, nvfp4_dtype dtype) {
+    place(count, arrays.shape, arrays.a, arrays.b, arrays.a_stride, arrays.b_stride,
+          arrays.out_stride, arrays.a_scales, arrays.b_scales, arrays.a_layout, arrays.b_layout,
+          arrays.a_global_scale, arrays.b_global_scale, arrays.out);
     arguments.mode = cutlass::gemm::GemmUniversalMode::kGrouped;
-    arguments.problem_shape = {static_cast<int>(groups.size()), arrays.shape, host_shapes_.data()};
-    arguments.hw_info.device_id = problem.device.ordinal;
-    arguments.hw_info.sm_count = problem.device.multiprocessors;
+    arguments.problem_shape = {count, arrays.shape, host_shapes};
+    arguments.hw_info.device_id = device.ordinal;
+    arguments.hw_info.sm_count = device.multiprocessors;
 
     auto& mainloop = arguments.mainloop;
     mainloop.ptr_A = arrays.a;
@@ -116,9 +126,8 @@ class GroupedPlan {
     arguments.epilogue.dD = arrays.out_stride;
 
     auto& [alpha, finish] = arguments.epilogue.thread;
-    alpha.scalar_ptr_arrays[0] = arrays.a_global_scale;
-    alpha.scalar_ptr_arrays[1] = arrays.b_global_scale;
-    finish.dtype = problem.dtype;
+    finish.dtype = dtype;
+    cutlass_workspace = reinterpret_cast<void*>(take(Kernel::get_workspace_size(arguments)));
   }
 
   uintptr_t base_;

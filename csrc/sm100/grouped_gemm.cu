@@ -10,6 +10,7 @@
 #include "sm100/grouped_arguments.h"
 #include "sm100/launch.cuh"
 #include "sm100/rules.h"
+#include "sm100/runs.h"
 #include "sm100/scales.cuh"
 
 namespace ARCHFLAGS_NAMESPACE {
@@ -28,6 +29,18 @@ static_assert(sizeof(Batch) + sizeof(GroupArrays) < 32000, "a kernel's parameter
 __global__ void describe_groups(const __grid_constant__ Batch batch, GroupArrays arrays,
                                 int first) {
   describe(arrays, first + threadIdx.x, batch.groups[threadIdx.x]);
+}
+
+// One thread for each run. CUTLASS passes over a group with no rows.
+__global__ void __launch_bounds__(NVFP4_MAX_GROUPS)
+    describe_runs(const RawProduct p, GroupArrays arrays) {
+  const int group = threadIdx.x, k = p.w.cols;
+  const Run run = p.runs[group];
+  const nvfp4_tensor w = member_of_stack(p.w, p.n, group);
+  const uint8_t* x_scales = p.x_scales + swizzled_run_row(run.first, group) * (k / kBlock);
+  describe(arrays, group,
+           {p.x + int64_t{run.first} * (k / 2), x_scales, w.data, w.scales, nullptr, nullptr,
+            p.out + int64_t{run.first} * p.n, run.rows, p.n, k});
 }
 
 cudaError_t send_groups(const Plan& plan, cudaStream_t stream) {
@@ -96,5 +109,23 @@ const nvfp4::MatmulVariant<nvfp4::GroupedGemm> entry = {rejects_grouped_gemm, wo
                                                         launch};
 
 }  // namespace ARCHFLAGS_NAMESPACE
+
+namespace nvfp4::sm100 {
+
+using namespace ARCHFLAGS_NAMESPACE;
+
+size_t runs_workspace_bytes(const Device& device, int groups) {
+  return Plan(device, nullptr, groups).workspace_bytes;
+}
+
+cudaError_t multiply_runs(const RawProduct& product, const MatmulLaunch& call) {
+  const Plan plan(call.device, call.workspace, product.groups);
+  const Grid grid = {1, static_cast<unsigned>(product.groups), 0, call.stream};
+  const cudaError_t error = launch_kernel(describe_runs, grid, product, plan.arrays);
+  return error ? error
+               : launch_tile<GroupedTile>(plan.arguments, plan.cutlass_workspace, call.stream);
+}
+
+}  // namespace nvfp4::sm100
 
 ARCHFLAGS_EXPORT_VARIANT(ARCHFLAGS_NAMESPACE::entry);

@@ -12,32 +12,33 @@
 
 namespace ARCHFLAGS_NAMESPACE {
 
+constexpr int kWidth = 4;  // adjacent outputs to a thread
+
 template <class Tile>
 class Output {
   static constexpr int kPassFragments = Tile::kFragmentsM < 2 ? 1 : 2;
   static constexpr int kWarpRows = kPassFragments * kFragmentM;
   static constexpr int kPassRows = Tile::kWarpsM * kWarpRows;
   static constexpr int kStride = Tile::kN + 4;  // puts a fragment's lanes in 32 different banks
-  static constexpr int kWidth = 4;              // adjacent outputs to a thread
   static constexpr int kRowThreads = Tile::kN / kWidth;
   static_assert(Tile::kFragmentsM % kPassFragments == 0 && Tile::kThreads % kRowThreads == 0);
 
  public:
   static constexpr int kBytes = sizeof(float) * Tile::kWarpsK * kPassRows * kStride;
 
-  // `gain` is a power of two that the sums lack, and `scale` is the epilogue's.
-  static __device__ __forceinline__ void store(const Work& work, const typename Tile::Sums& sums,
-                                               float gain, float scale, float* buffer) {
+  // The first of this thread's columns in its tile.
+  static __device__ __forceinline__ int column() { return threadIdx.x % kRowThreads * kWidth; }
+
+  // Calls `write(m, values)` for this thread's columns in each of its rows of the output. `gain` is
+  // a power of two that the sums lack.
+  template <class Write>
+  static __device__ __forceinline__ void for_each_row(const Work& work,
+                                                      const typename Tile::Sums& sums, float gain,
+                                                      float* buffer, const Write& write) {
     const Position<Tile> at;
     const int own_row = at.warp_k * kPassRows + at.warp_m * kWarpRows + 2 * at.member;
     float* own = buffer + own_row * kStride + at.n + at.quad;
-    const int column = threadIdx.x % kRowThreads * kWidth, n = work.origin.n + column;
-    const int width = work.product.b.rows - n;
-    float bias[kWidth];
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) {
-      bias[i] = i < width ? work.product.epilogue.bias_at(n + i) : 0.0f;
-    }
+    const int width = work.product.b.rows - (work.origin.n + column());
 
 #pragma unroll
     for (int first = 0; first < Tile::kFragmentsM; first += kPassFragments) {
@@ -59,14 +60,36 @@ class Output {
         float values[kWidth] = {};
 #pragma unroll
         for (int warp = 0; warp < Tile::kWarpsK; ++warp) {
-          const float* parts = buffer + (warp * kPassRows + row) * kStride + column;
+          const float* parts = buffer + (warp * kPassRows + row) * kStride + column();
           const float4 part = *reinterpret_cast<const float4*>(parts);
           values[0] += gain * part.x, values[1] += gain * part.y;
           values[2] += gain * part.z, values[3] += gain * part.w;
         }
-        write(work, int64_t{m} * work.product.b.rows + n, width, values, scale, bias);
+        write(m, values);
       }
     }
+  }
+};
+
+// How a plain product ends: in its epilogue, or in its slice's partial sums.
+template <class Tile>
+class PlainEnding {
+ public:
+  // An empty operand has no global scale to read.
+  __device__ __forceinline__ explicit PlainEnding(const Work& work)
+      : scale_(work.tiles > 0 ? work.product.epilogue.scale() : 0.0f) {}
+
+  __device__ __forceinline__ void store(const Work& work, const typename Tile::Sums& sums,
+                                        float gain, float* buffer) const {
+    const int n = work.origin.n + Output<Tile>::column(), width = work.product.b.rows - n;
+    float bias[kWidth];
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      bias[i] = i < width ? work.product.epilogue.bias_at(n + i) : 0.0f;
+    }
+    Output<Tile>::for_each_row(work, sums, gain, buffer, [&](int m, float (&values)[kWidth]) {
+      write(work, int64_t{m} * work.product.b.rows + n, width, values, scale_, bias);
+    });
   }
 
  private:
@@ -94,6 +117,8 @@ class Output {
       if (!aligned && i < width) target[i] = pairs[i / 2] >> i % 2 * 16;
     }
   }
+
+  float scale_;
 };
 
 }  // namespace ARCHFLAGS_NAMESPACE

@@ -38,7 +38,9 @@ struct Pipeline {
   static_assert(kSharedBytes + Math::kStaticBytes <= ARCHFLAGS_MAX_SHARED_MEMORY,
                 "this tile needs more shared memory than a GPU that it is built for has");
 
-  static __device__ __forceinline__ void run(const Work& work) {
+  // The Ending is made from `work` and `extra` while the first tiles load, and stores the sums.
+  template <class Ending = PlainEnding<Tile>, class... Extra>
+  static __device__ __forceinline__ void run(const Work& work, const Extra&... extra) {
     extern __shared__ __align__(kBankBytes) uint8_t ring[];
     const Product& product = work.product;
     const int first_k = work.first_tile * Tile::kK;
@@ -68,8 +70,7 @@ struct Pipeline {
     for (int tile = 0; tile < Tile::kStages - 1; ++tile) fetch(tile, tile * kStageBytes);
 
     typename Math::Warp warp(Position<Tile>{});
-    // An empty operand has no global scale to read.
-    const float scale = work.tiles > 0 ? product.epilogue.scale() : 0.0f;
+    const Ending ending(work, extra...);
     typename Tile::Sums sums = {};
     int full = 0, spent = kRingBytes - kStageBytes;
 #pragma unroll 1
@@ -85,7 +86,7 @@ struct Pipeline {
       full = full + kStageBytes == kRingBytes ? 0 : full + kStageBytes;
     }
     if constexpr (kDependentLaunch<Math>) let_next_kernel_start();
-    Output<Tile>::store(work, sums, Math::kGain, scale, reinterpret_cast<float*>(ring));
+    ending.store(work, sums, Math::kGain, reinterpret_cast<float*>(ring));
   }
 
   // How many blocks a multiprocessor runs at once, at least.
