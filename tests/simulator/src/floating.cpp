@@ -1,5 +1,6 @@
 // Floating-point arithmetic. Each instruction rounds once; ptxas may fuse those without .rn.
 #include <cfenv>
+#include <cfloat>
 #include <cmath>
 
 #include "formats.h"
@@ -37,6 +38,20 @@ Action binary(Decoder& d) {
 Action reciprocal(Decoder& d) {
   d.need({"rn"});
   return arithmetic<u64>(d, [](auto a) { return 1 / a; });
+}
+
+// The hardware's approximations are within 2 units in the last place of these.
+Action approximate_quotient(Decoder& d) { return arithmetic<u64, u64>(d, std::divides<>{}); }
+
+Action approximate_power_of_two(Decoder& d) {
+  return arithmetic<u64>(d, [flushes = d.take("ftz")](auto a) {
+    const auto power = std::exp2(a);
+    return flushes && power < FLT_MIN ? 0 : power;
+  });
+}
+
+Action copy_sign(Decoder& d) {
+  return arithmetic<u64, u64>(d, [](auto sign, auto size) { return std::copysign(size, sign); });
 }
 
 float fused(float a, float b, float c) { return std::fma(a, b, c); }
@@ -94,6 +109,9 @@ const Instructions instructions = {
     {"sub:float", binary<std::minus<>>},
     {"mul:float", binary<std::multiplies<>>},
     {"div:float", binary<std::divides<>>},
+    {"div.approx", approximate_quotient},
+    {"ex2.approx", approximate_power_of_two},
+    {"copysign", copy_sign},
     {"rcp:float", reciprocal},
     {"fma:float", fused_multiply_add},
     {"min:float", extreme<true>},
