@@ -20,7 +20,16 @@ INSTRUCTIONS = {
     "dequantize:fp4_cvt": "F2FP.F16.E2M1",
     "gemm:sm90": "HGMMA",
     "linear:sm90": "HGMMA",
+    "experts:sm90": "HGMMA",
+    "experts:sm12x": "OMMA.SF",
 }
+# These launch another row's kernel, which takes too long to compile twice.
+BORROWS = {
+    "grouped_gemm:sm90": "experts:sm90",
+    "grouped_linear:sm90": "experts:sm90",
+    "experts:sm100": "grouped_gemm:sm100",
+}
+UNITS = {"experts:sm90": 2}  # every other row has one source
 PLAIN_CODE = (":portable", ":simple")
 BLACKWELL = (":sm100", ":sm12x", ":fp4_cvt")
 TILE_LOADS = re.compile(r"\s(UTMALDG|UBLKCP|LDGSTS|LDSM)\b")
@@ -73,7 +82,7 @@ def check_needs_no_driver(library):
 
 
 def check_images_are_the_tables(library):
-    promised = [image for images in library.rows.values() for image in images]
+    promised = [i for row, images in library.rows.items() for i in images * UNITS.get(row, 1)]
     assert collections.Counter(cuobjdump_images(library.path)) == collections.Counter(promised)
     found = {(library.row_of(function), function.image) for function in library.resources}
     rows = library.rows.items()
@@ -87,6 +96,9 @@ def check_instructions(library):
     for function in library.code:
         kernels.get((library.row_of(function), function.image), []).append(function)
     for (row, image), functions in kernels.items():
+        if row in BORROWS:
+            assert (BORROWS[row], image) in kernels, f"{row} has no kernel to launch in {image}"
+            continue
         assert row in INSTRUCTIONS, f"name the instruction that {row} exists for"
         having = [f for f in functions if re.search(rf"\s{re.escape(INSTRUCTIONS[row])}\b", f.text)]
         assert having, f"{row} is a stub in {image}"
