@@ -38,7 +38,7 @@ def wrong_host(library: Library, host: str | None) -> Obstacle | None:
     built = library.host.machine
     if not built or not host or built == host:
         return None
-    reason = f"it is built for an {built} host, and the computer is {host}"
+    reason = f"its GPU code fits, but it is built for an {built} host and the computer is {host}"
     return Obstacle(reason, f"use a build for {host}, whose GPU code may differ")
 
 
