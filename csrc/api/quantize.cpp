@@ -79,6 +79,14 @@ void describe(Problem& problem, const nvfp4_matrix* x, const nvfp4_quantize_opti
   for (QuantizeOutput& out : problem.out) out.amax = const_cast<float*>(options.amax);
 }
 
+Quantize rowwise_problem(const nvfp4_matrix* x, const float* amax, const nvfp4_tensor* rowwise) {
+  require(rowwise != nullptr, "rowwise is null; pass the address of an nvfp4_tensor");
+  const nvfp4_quantize_options options = {amax, nullptr, 0};
+  Quantize problem{};
+  describe(problem, x, &options, rowwise, nullptr);
+  return problem;
+}
+
 SplitStart after(const SplitStart& start, uint32_t rows) {
   return {start.row + rows, start.tiles_down + ceil_div(rows, kSwizzleRows),
           start.tiles_across + ceil_div(rows, kSwizzleBlocks * kBlock)};
@@ -152,11 +160,17 @@ nvfp4_status nvfp4_quantize_scaled(const nvfp4_call* call, const nvfp4_matrix* x
                                    const nvfp4_tensor* rowwise) {
   return guarded([&] {
     check_pointer("scale", scale, alignof(float));
-    require(rowwise != nullptr, "rowwise is null; pass the address of an nvfp4_tensor");
-    const nvfp4_quantize_options options = {scale, nullptr, 0};
-    Quantize problem{};
-    describe(problem, x, &options, rowwise, nullptr);
+    Quantize problem = rowwise_problem(x, scale, rowwise);
     problem.calibration = is_divisor ? Calibration::kDivisor : Calibration::kGlobalScale;
+    run("quantize", problem, &x->rows, 1, call);
+  });
+}
+
+nvfp4_status nvfp4_quantize_searched(const nvfp4_call* call, const nvfp4_matrix* x,
+                                     const float* amax, const nvfp4_tensor* rowwise) {
+  return guarded([&] {
+    Quantize problem = rowwise_problem(x, amax, rowwise);
+    problem.search = true;
     run("quantize", problem, &x->rows, 1, call);
   });
 }

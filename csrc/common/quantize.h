@@ -50,6 +50,7 @@ struct QuantizeProblem {
   bool square_blocks;
   bool measure;  // amax holds zeros, and the variant must measure it first
   Calibration calibration;
+  bool search;           // only for one plain rowwise output, which may carry the transform
   const uint64_t* seed;  // null rounds to nearest
   QuantizeOutput out[2];
   int splits;

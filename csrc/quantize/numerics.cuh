@@ -46,6 +46,9 @@ class TensorScale {
   // A kernel cannot refuse a bad given value, so it makes every value NaN.
   __device__ float global_scale() const { return usable_ ? decode_ : __int_as_float(0x7FC00000); }
 
+  // A value in units of the global scale.
+  __device__ float encoded(float value) const { return __fmul_rn(value, encode_); }
+
   // Turns a block's amax into its scale, before rounding.
   __device__ float block_factor() const { return __fmul_rn(encode_, 1.f / kMaxE2m1); }
 
@@ -102,6 +105,18 @@ __device__ __forceinline__ uint4 random_bits(uint64_t counter, uint64_t seed) {
     key = {key.x + 0x9E3779B9, key.y + 0xBB67AE85};
   }
   return c;
+}
+
+// Eight codes, with no table or special instruction. Ties go to the even code.
+__device__ __forceinline__ uint32_t encode_nearest(const float* v, float multiplier) {
+  uint32_t codes = 0;
+  for (int i = 0; i < 8; ++i) {
+    const float value = __fmul_rn(v[i], multiplier), a = fabsf(value);
+    const uint32_t code = (a > 0.25f) + (a >= 0.75f) + (a > 1.25f) + (a >= 1.75f) + (a > 2.5f) +
+                          (a >= 3.5f) + (a > 5.f);
+    codes |= (code + (signbit(value) ? 8 : 0)) << 4 * i;
+  }
+  return codes;
 }
 
 // Eight codes, rounded stochastically. Blackwell's `cvt.rs` would give other bytes, and only some

@@ -11,7 +11,7 @@
 
 namespace ARCHFLAGS_NAMESPACE {
 
-constexpr int kThreads = 128;
+constexpr int kSimpleThreads = 128;
 constexpr int kMaxGrid = 4096;
 
 // A block of this thread block's split and direction, after the transform.
@@ -30,25 +30,14 @@ __device__ __forceinline__ void load_block(const Problem& p, uint32_t row, uint3
   if (p.out[blockIdx.z].rht) apply_rht(v);
 }
 
-// Ties go to the even code.
-__device__ __forceinline__ uint32_t encode_nearest(const float* v, float multiplier) {
-  uint32_t codes = 0;
-  for (int i = 0; i < 8; ++i) {
-    const float value = __fmul_rn(v[i], multiplier), a = fabsf(value);
-    const uint32_t code = (a > 0.25f) + (a >= 0.75f) + (a > 1.25f) + (a >= 1.75f) + (a > 2.5f) +
-                          (a >= 3.5f) + (a > 5.f);
-    codes |= (code + (signbit(value) ? 8 : 0)) << 4 * i;
-  }
-  return codes;
-}
-
 template <class Problem>
-__global__ void __launch_bounds__(kThreads) measure_blocks(const __grid_constant__ Problem p) {
+__global__ void __launch_bounds__(kSimpleThreads)
+    measure_blocks(const __grid_constant__ Problem p) {
   if (!p.out[blockIdx.z].wanted()) return;
   const Destination to = destination(p, blockIdx.y, blockIdx.z);
   float amax = 0.f;
-  for (uint64_t index = blockIdx.x * kThreads + threadIdx.x; index < uint64_t{to.rows} * to.blocks;
-       index += gridDim.x * kThreads) {
+  for (uint64_t index = blockIdx.x * kSimpleThreads + threadIdx.x;
+       index < uint64_t{to.rows} * to.blocks; index += gridDim.x * kSimpleThreads) {
     float v[kBlock];
     load_block(p, index / to.blocks, index % to.blocks, v);
     for (float value : v) amax = isfinite(value) ? fmaxf(amax, fabsf(value)) : amax;
@@ -58,7 +47,8 @@ __global__ void __launch_bounds__(kThreads) measure_blocks(const __grid_constant
 }
 
 template <class Problem>
-__global__ void __launch_bounds__(kThreads) quantize_blocks(const __grid_constant__ Problem p) {
+__global__ void __launch_bounds__(kSimpleThreads)
+    quantize_blocks(const __grid_constant__ Problem p) {
   const QuantizeOutput& out = p.out[blockIdx.z];
   if (!out.wanted()) return;
   const Destination to = destination(p, blockIdx.y, blockIdx.z);
@@ -68,7 +58,8 @@ __global__ void __launch_bounds__(kThreads) quantize_blocks(const __grid_constan
   const uint32_t padded_blocks =
       p.layout == NVFP4_LAYOUT_LINEAR ? to.blocks : round_up(to.blocks, kSwizzleBlocks);
   const int64_t count = scales_bytes(p.layout, to.rows, to.blocks * kBlock);
-  for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < count; i += gridDim.x * kThreads) {
+  for (int64_t i = blockIdx.x * kSimpleThreads + threadIdx.x; i < count;
+       i += gridDim.x * kSimpleThreads) {
     const uint32_t row = i / padded_blocks, block = i % padded_blocks;
     uint8_t& scale = to.scales[scale_offset(p.layout, row, block, to.blocks)];
     if (row >= to.rows || block >= to.blocks) {
@@ -107,9 +98,10 @@ template <class Problem>
 cudaError_t launch(const Problem& p, cudaStream_t stream) {
   int64_t rows = 0;
   for (int split = 0; split < p.splits; ++split) rows = std::max<int64_t>(rows, p.rows(split));
-  const dim3 grid(std::clamp<int64_t>(rows * p.cols / kBlock / kThreads, 1, kMaxGrid), p.splits, 2);
-  if (p.measure) measure_blocks<<<grid, kThreads, 0, stream>>>(p);
-  quantize_blocks<<<grid, kThreads, 0, stream>>>(p);
+  const dim3 grid(std::clamp<int64_t>(rows * p.cols / kBlock / kSimpleThreads, 1, kMaxGrid),
+                  p.splits, 2);
+  if (p.measure) measure_blocks<<<grid, kSimpleThreads, 0, stream>>>(p);
+  quantize_blocks<<<grid, kSimpleThreads, 0, stream>>>(p);
   return cudaGetLastError();
 }
 

@@ -44,6 +44,11 @@ NVFP4_API nvfp4_status nvfp4_quantize_scaled(const nvfp4_call* call, const nvfp4
                                              const float* scale, int32_t is_divisor,
                                              const nvfp4_tensor* rowwise);
 
+/* Rowwise nvfp4_quantize, with each block's scale chosen for the least squared error. `amax` and
+ * the workspace are as for that function. Since ABI version 2. */
+NVFP4_API nvfp4_status nvfp4_quantize_searched(const nvfp4_call* call, const nvfp4_matrix* x,
+                                               const float* amax, const nvfp4_tensor* rowwise);
+
 /* nvfp4_quantize on each of `count` runs of rows. `splits` is a host array of their sizes, which
  * are multiples of 16 and add up to x->rows. An output has the shape that it would have for all of
  * x. Its `data`, `scales` and `global_scale` each hold the splits' own, back to back; so `scales`

@@ -35,6 +35,7 @@ _INPUT = POINTER(CCall), POINTER(CMatrix)
 _OUTPUTS = POINTER(CQuantizeOptions), POINTER(CTensor), POINTER(CTensor)
 quantize = function("nvfp4_quantize", *_INPUT, *_OUTPUTS)
 quantize_scaled = function("nvfp4_quantize_scaled", *_INPUT, c_void_p, c_int32, POINTER(CTensor))
+quantize_searched = function("nvfp4_quantize_searched", *_INPUT, c_void_p, POINTER(CTensor))
 split_quantize = function("nvfp4_split_quantize", *_INPUT, POINTER(c_int64), c_int32, *_OUTPUTS)
 dequantize = function(
     "nvfp4_dequantize",

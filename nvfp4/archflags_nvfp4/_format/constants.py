@@ -17,4 +17,9 @@ FLT_MIN, FLT_MAX = 2.0**-126, (2 - 2**-23) * 2.0**127  # fp32's normal range
 # Swizzled scales come in tiles of this many rows and blocks.
 TILE_ROWS, TILE_BLOCKS = 128, 4
 
+# A search tries the e4m3 codes this far from the usual block scale, which finds the best of all.
+# The usual one stays unless another is better by more than the sums' rounding.
+SEARCH_OFFSETS = range(-3, 8)
+SEARCH_MARGIN = 1 - 2.0**-12
+
 RHT_SIGNS = 0xD7E8  # the random Hadamard transform negates element i if bit i is set

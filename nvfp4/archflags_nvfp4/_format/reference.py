@@ -25,6 +25,7 @@ from .constants import (
     SIGN_BIT,
 )
 from .layout import from_linear, to_linear
+from .search import best_scales
 from .tensor import Operand, Parts
 
 _LOW_32 = 0xFFFFFFFF
@@ -38,6 +39,7 @@ class Mode(NamedTuple):
     square: bool = False  # 16 x 16 values share a scale
     rht: bool = False
     seed: int | None = None  # for stochastic rounding
+    search: bool = False
 
 
 def _fp32(values: object, like: torch.Tensor) -> torch.Tensor:
@@ -139,16 +141,18 @@ def _transformed(blocks: torch.Tensor, mode: Mode) -> torch.Tensor:
 
 
 def _quantize_tile(
-    blocks: torch.Tensor, scale: TensorScale, square: bool, random_bits: torch.Tensor | None
+    blocks: torch.Tensor, scale: TensorScale, mode: Mode, random_bits: torch.Tensor | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The packed codes and the scales of fp32 `[rows, blocks, 16]`."""
     block_amax = blocks.abs().amax(dim=-1)
-    if square:
+    if mode.square:
         squares = torch.unflatten(block_amax, 0, (-1, BLOCK))
         block_amax = squares.amax(dim=1).repeat_interleave(BLOCK, dim=0)
     spoiled = ~block_amax.isfinite()
     scales = block_amax * (scale.encode * _fp32(1 / MAX_CODE, blocks))
     scales = scales.clamp(max=MAX_SCALE).to(torch.float8_e4m3fn)
+    if mode.search:
+        scales = best_scales(blocks, scales, scale.encode, scale.decode)
     multiplier = (_fp32(1.0, blocks) / (scales.float() * scale.decode)).clamp(max=FLT_MAX)
     scaled = (blocks * multiplier.unsqueeze(-1)).masked_fill(spoiled.unsqueeze(-1), 0.0)
     codes = _e2m1_codes(scaled, random_bits)
@@ -178,7 +182,7 @@ def quantize(x: torch.Tensor, mode: Mode, scale: TensorScale | None = None) -> P
             first = (row[:, None] * (cols // BLOCK) + block) * 2
             bits = _random_bits(torch.stack((first, first + 1), dim=-1), mode.seed)
         values = _transformed(blocks[tile], mode)
-        pairs[tile], scales[tile] = _quantize_tile(values, scale, mode.square, bits)
+        pairs[tile], scales[tile] = _quantize_tile(values, scale, mode, bits)
     global_scale = scale.decode.masked_fill(~scale.usable, torch.nan)
     return Parts(data, from_linear(scales, mode.layout), global_scale)
 
@@ -186,7 +190,7 @@ def quantize(x: torch.Tensor, mode: Mode, scale: TensorScale | None = None) -> P
 def round_rows(x: torch.Tensor, scale: TensorScale) -> torch.Tensor:
     """What `decode` gives for `x` once it is quantized with `TensorScale.of_rows`."""
     blocks = torch.unflatten(x.float(), 1, (x.shape[1] // BLOCK, BLOCK))
-    pairs, scales = _quantize_tile(blocks, scale, square=False, random_bits=None)
+    pairs, scales = _quantize_tile(blocks, scale, Mode(), random_bits=None)
     values = decode(Operand(pairs.flatten(1), scales, scale.decode, "linear"))
     return values.masked_fill(~scale.usable, torch.nan)
 

@@ -72,7 +72,7 @@ unpack = define(
 
 def plain(w: Operand, rows: int, cols: int) -> Operand:
     """`w`, or if it is packed a copy with row-major scales."""
-    if not w.is_packed:
+    if w.scales is not None:
         return w
     data, scales = unpack(w.data, w.global_scale, w.layout, rows, cols)
     return Operand(data, scales, w.global_scale, "linear")

@@ -13,7 +13,14 @@ from .._format.source import Source
 from .._format.tensor import Parts, QuantizedTensor, current_divisor, from_op
 from . import quantize_ops as ops
 from .calls import DTYPES
-from .quantize_problems import Dequantize, Quantize, QuantizeBoth, SplitQuantize, directions
+from .quantize_problems import (
+    Dequantize,
+    Quantize,
+    QuantizeBoth,
+    QuantizeSearched,
+    SplitQuantize,
+    directions,
+)
 
 
 def _check_dtype(name: str, dtype: torch.dtype) -> None:
@@ -90,6 +97,7 @@ def quantize(
     rht: bool = False,
     seed: torch.Tensor | int | None = None,
     *,
+    search: bool = False,
     variant: str | None = None,
 ) -> QuantizedTensor:
     """Quantize a bf16, fp16 or fp32 matrix.
@@ -103,11 +111,20 @@ def quantize(
         rht: apply the random Hadamard transform to each block first.
         seed: round stochastically. A tensor is read when the kernel runs, so a CUDA graph can
             replay with a new one.
+        search: choose each block's scale for the least squared error, as suits a weight.
         variant: run this row of the dispatch table, or fail.
     """
     square, columnwise, rht = _is_square(block), flag("columnwise", columnwise), flag("rht", rht)
     axes = (0, 1) if square else (0,) if columnwise else (1,)
     x, source = _checked_input(x, layout, axes, variant)
+    if flag("search", search):
+        if square or seed is not None:
+            raise ValueError("search=True needs block=(1, 16) and rounds to nearest, with no seed")
+        searched = QuantizeSearched(
+            x.T if columnwise else x, _amax_tensor(amax, x), layout, rht, variant
+        )
+        parts = Parts(*ops.quantize_searched(*searched))
+        return from_op(parts, layout, source, columnwise=columnwise, rht=rht)
     problem = Quantize(
         x=x,
         amax=_amax_tensor(amax, x),

@@ -19,6 +19,7 @@ from .quantize_problems import (
     Quantize,
     QuantizeBoth,
     QuantizeScaled,
+    QuantizeSearched,
     SplitQuantize,
     directions,
 )
@@ -89,6 +90,14 @@ def quantize_scaled(p: QuantizeScaled) -> tuple[Tensor, ...]:
     x, results = _with_rows(p.x), p.new_output()
     scale, out = _scalar("scale", p.scale, torch.float32, x), Operand(*Parts(*results), p.layout)
     abi.quantize_scaled(make_call(x, p.variant), _matrix(x), scale, p.is_divisor, c_tensor(out))
+    return results
+
+
+def quantize_searched(p: QuantizeSearched) -> tuple[Tensor, ...]:
+    x, results = _with_rows(p.x), p.new_output()
+    call, out = make_call(x, p.variant), c_tensor(Operand(*Parts(*results), p.layout), p.rht)
+    _workspace = add_workspace(call, abi.workspace_bytes(1)) if p.amax is None else None
+    abi.quantize_searched(call, _matrix(x), _scalar("amax", p.amax, torch.float32, x), out)
     return results
 
 

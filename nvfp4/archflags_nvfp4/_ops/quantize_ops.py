@@ -15,6 +15,7 @@ from .quantize_problems import (
     Quantize,
     QuantizeBoth,
     QuantizeScaled,
+    QuantizeSearched,
     SplitQuantize,
 )
 from .registry import Kernel, define, require_reference
@@ -24,16 +25,24 @@ def _key(seed: Tensor | None) -> int | None:
     return None if seed is None else int(seed)
 
 
+def _given(amax: Tensor | None) -> reference.TensorScale | None:
+    return None if amax is None else reference.TensorScale.from_amax(amax.reshape(()))
+
+
 def _quantize_cpu(p: Quantize) -> tuple[Tensor, ...]:
     x = p.x.T if p.columnwise else p.x
     mode = reference.Mode(layout=p.layout, square=p.square, rht=p.rht, seed=_key(p.seed))
-    scale = None if p.amax is None else reference.TensorScale.from_amax(p.amax.reshape(()))
-    return tuple(reference.quantize(x, mode, scale))
+    return tuple(reference.quantize(x, mode, _given(p.amax)))
 
 
 def _scaled_cpu(p: QuantizeScaled) -> tuple[Tensor, ...]:
     scale = reference.TensorScale.from_stored(p.scale.reshape(()), p.is_divisor)
     return tuple(reference.quantize(p.x, reference.Mode(layout=p.layout), scale))
+
+
+def _searched_cpu(p: QuantizeSearched) -> tuple[Tensor, ...]:
+    mode = reference.Mode(layout=p.layout, rht=p.rht, search=True)
+    return tuple(reference.quantize(p.x, mode, _given(p.amax)))
 
 
 def _both_directions(x: Tensor, p: QuantizeBoth | SplitQuantize) -> tuple[Tensor, ...]:
@@ -80,6 +89,13 @@ quantize_scaled = _define(
     QuantizeScaled,
     on_cpu=_scaled_cpu,
     on_gpu=quantize_cuda.quantize_scaled,
+)
+quantize_searched = _define(
+    "quantize_searched(Tensor x, Tensor? amax, str layout, bool rht, str? variant)"
+    " -> (Tensor, Tensor, Tensor)",
+    QuantizeSearched,
+    on_cpu=_searched_cpu,
+    on_gpu=quantize_cuda.quantize_searched,
 )
 quantize_both = _define(
     "quantize_both(Tensor x, Tensor? seed, str layout, bool square, bool rht, str? variant)"

@@ -54,6 +54,17 @@ class QuantizeScaled(NamedTuple):
         return tuple(_new_parts(self.x, self.layout, columnwise=False))
 
 
+class QuantizeSearched(NamedTuple):
+    x: Tensor
+    amax: Tensor | None
+    layout: str
+    rht: bool
+    variant: str | None
+
+    def new_output(self) -> tuple[Tensor, ...]:
+        return tuple(_new_parts(self.x, self.layout, columnwise=False))
+
+
 class QuantizeBoth(NamedTuple):
     x: Tensor
     seed: Tensor | None
@@ -111,4 +122,4 @@ class Dequantize(NamedTuple):
         return self.data.new_empty(shape[::-1] if self.columnwise else shape, dtype=self.dtype)
 
 
-Problem = Quantize | QuantizeScaled | QuantizeBoth | SplitQuantize | Dequantize
+Problem = Quantize | QuantizeScaled | QuantizeSearched | QuantizeBoth | SplitQuantize | Dequantize

@@ -33,6 +33,7 @@ _MATMULS: dict[object, tuple[type[matmul_problems.Problem], Callable[..., None]]
 _CONVERTERS: dict[object, tuple[type[quantize_problems.Problem], str]] = {
     quantize_ops.quantize: (quantize_problems.Quantize, "quantize"),
     quantize_ops.quantize_scaled: (quantize_problems.QuantizeScaled, "quantize"),
+    quantize_ops.quantize_searched: (quantize_problems.QuantizeSearched, "quantize"),
     quantize_ops.quantize_both: (quantize_problems.QuantizeBoth, "quantize"),
     quantize_ops.split_quantize: (quantize_problems.SplitQuantize, "split_quantize"),
     quantize_ops.dequantize: (quantize_problems.Dequantize, "dequantize"),

@@ -216,6 +216,7 @@ CASES: dict[str, list[Case]] = {
         partial(_quantizes, shape=(144, 130), dtype=FP16, columnwise=True),
         partial(_quantizes, shape=(130, 464), dtype=BF16, rht=True),
         partial(_quantizes, shape=(130, 464), dtype=BF16, seed=7),
+        partial(_quantizes, shape=(130, 464), dtype=BF16, search=True),
         partial(_quantizes_both, shape=(272, 464), rht=False),
         partial(_quantizes_both, shape=(256, 512), rht=True),
     ],

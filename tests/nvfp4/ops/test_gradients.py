@@ -199,9 +199,8 @@ def test_opcheck_of_every_op_that_no_other_test_checks(device):
     for name, arguments in calls.items():
         torch.library.opcheck(getattr(ops, name).default, arguments)
 
-    elsewhere = (
-        "quantize quantize_both split_quantize dequantize gemm linear grouped_gemm grouped_linear"
-    )
+    elsewhere = "quantize quantize_searched quantize_both split_quantize dequantize"
+    elsewhere += " gemm linear grouped_gemm grouped_linear"
     names = [name for name in torch._C._dispatch_get_all_op_names() if "archflags_nvfp4::" in name]
     unchecked = {name.partition("::")[2] for name in names} - {*calls, *elsewhere.split(), "unpack"}
     assert unchecked == {"refuse_gradient"}  # it only raises
