@@ -28,6 +28,8 @@ def as_layer(w: object) -> CheckpointLayer:
         return CheckpointLayer(w, **{field: getattr(w._state(), field) for field in TERMS})
     if isinstance(w, QuantizedTensor):
         return CheckpointLayer(w)
+    if isinstance(w, Holder):
+        return read_layer(w.state_dict())
     if isinstance(w, torch.nn.Linear):
         if w.weight.dtype not in DTYPES or w.weight.shape[-1] % BLOCK != 0:
             raise ValueError(
@@ -64,7 +66,7 @@ class Linear(Holder, torch.nn.Module):
         bias: Tensor | None = None,
         quantize_input: bool = False,
     ) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)  # in a model's layers, super() is torch.nn.Linear
         layer = as_layer(w)
         q = layer.weight
         bias = layer.bias if bias is None else bias
