@@ -94,6 +94,7 @@ DOES_NOTHING(__cudaPushCallConfiguration)
 DOES_NOTHING(__cudaPopCallConfiguration)
 DOES_NOTHING(cudaFree)
 DOES_NOTHING(cudaGetLastError)
+DOES_NOTHING(cudaMemcpyAsync)
 DOES_NOTHING(cudaPeekAtLastError)
 DOES_NOTHING(cudaStreamSynchronize)
 

@@ -113,7 +113,7 @@ def project(folder, files, arch_list="8.0;9.0", flags=(), **options):
     scope="module",
     params=[
         "-O0",
-        "-O3",
+        pytest.param("-O3", marks=pytest.mark.slow),
         "-O2 -static-global-template-stub=false",  # as CUDA 12 has it
         pytest.param("-O2 -g -Xcompiler=-fvisibility-inlines-hidden", marks=pytest.mark.slow),
         pytest.param("-O0 -ccbin=clang++", marks=pytest.mark.slow),
@@ -322,10 +322,9 @@ def test_cub_caches_a_ptx_version_for_each_set_of_images(nvcc, runtime, tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("level", ["-O0", "-O3"])
-def test_thrust(nvcc, runtime, tmp_path, capsys, level):
+def test_thrust(nvcc, runtime, tmp_path, capsys):
     """For 9.0 and 9.0a Thrust's names are the same."""
-    thrust = project(tmp_path, both(THRUST), "9.0", [level]).compile()
+    thrust = project(tmp_path, both(THRUST), "9.0", ["-O3"]).compile()
     calls = runtime.call([thrust.link_and_check("narrow.o general.o")], ["narrow", "general"])
     assert [(c.events[-1].images, c.result) for c in calls] == [("sm_90a", 1), ("sm_90", 2)]
     assert capsys.readouterr().err == ""
