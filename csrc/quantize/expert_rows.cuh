@@ -114,7 +114,7 @@ __global__ void __launch_bounds__(kRowThreads)
   const int pair = blockIdx.x, expert = routing.ids[pair];
   if (expert < 0) return;
 
-  const int row = routing.row(pair);
+  const int row = routing.rows[pair];
   const typename Source::Row values(source, pair, row, expert);
   const float stored = out.stored ? out.stored[2 * expert] : 0.0f;
   const int before = kLayout == NVFP4_LAYOUT_SWIZZLED ? routing.runs[expert].first : 0;

@@ -4,7 +4,6 @@
 //
 // A variant supplies its products as a class, made from the device and the RunShape, with
 //   kDependent               whether its GPUs all have dependent launch
-//   kTakesLoneRows           whether one token may skip the routing
 //   kLayout                  of the scales of x
 //   height(), granule()      of its strips
 //   workspace_bytes()
@@ -34,9 +33,7 @@ class QuantizedLayer {
         scales_(arena_.take<uint8_t>(scale_rows() * most_blocks())),
         factors_(arena_.take<float>(int64_t{2} * p.pairs())),
         sums_(arena_.take<uint16_t>(int64_t{p.pairs()} * std::max(p.gate_up_rows(), p.hidden()))),
-        scratch_(arena_.take<uint8_t>(products_.workspace_bytes())) {
-    if (!sorts()) routing_.skip();
-  }
+        scratch_(arena_.take<uint8_t>(products_.workspace_bytes())) {}
 
   size_t workspace_bytes() const { return arena_.used(); }
 
@@ -51,7 +48,7 @@ class QuantizedLayer {
                                      p_.gate_up_rows(),
                                      p_.activation,
                                      p_.gated != 0};
-    cudaError_t error = sorts() ? route<kDependent>(routing_, p_.stream) : cudaSuccess;
+    cudaError_t error = route<kDependent>(routing_, p_.stream);
     if (!error)
       error = quantize(tokens, {codes_, scales_, factors_, p_.hidden() / kBlock, stored, as});
     if (!error) error = multiply(p_.gate_up, p_.gate_up_rows(), 0);
@@ -60,14 +57,14 @@ class QuantizedLayer {
                                      stored ? stored + 1 : nullptr, as, p_.down.global_scale});
     }
     if (!error) error = multiply(p_.down, p_.hidden(), 1);
-    if (!error) error = combine<kDependent, 1>(p_, routing_, {sums_, NVFP4_BF16, 1, last_factors});
+    const Addends raw = {sums_, NVFP4_BF16, 1, last_factors};
+    if (!error) error = combine<kDependent, 1, /*kRaw=*/true>(p_, routing_, raw);
     return error;
   }
 
  private:
   static constexpr bool kDependent = Products::kDependent;
 
-  bool sorts() const { return p_.tokens > 1 || !Products::kTakesLoneRows; }
   int64_t most_blocks() const { return std::max(p_.hidden(), p_.inner()) / kBlock; }
 
   int64_t scale_rows() const {

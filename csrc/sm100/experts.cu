@@ -12,7 +12,6 @@ namespace ARCHFLAGS_NAMESPACE {
 class GroupedRuns {
  public:
   static constexpr bool kDependent = false;
-  static constexpr bool kTakesLoneRows = false;
   static constexpr nvfp4_layout kLayout = NVFP4_LAYOUT_SWIZZLED;
 
   GroupedRuns(const Device& device, const RunShape& shape)

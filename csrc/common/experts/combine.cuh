@@ -22,7 +22,7 @@ struct Addends {
   const void* values;  // [slices, pairs, hidden]; fp32 if there are several slices
   nvfp4_dtype dtype;
   int slices;
-  const float* factors;  // for each row, or null
+  const float* factors;  // for each row, if the values are raw
 };
 
 struct Combination {
@@ -47,8 +47,9 @@ struct Combination {
   }
 };
 
-// The loads of kBatch pairs are in flight together, with every slice of each.
-template <bool kDependent, int kSlices, int kBatch>
+// The loads of kBatch pairs are in flight together, with every slice of each. Raw addends are the
+// quantized layer's: they are bf16, lack their factors, and have always been routed.
+template <bool kDependent, bool kRaw, int kSlices, int kBatch>
 __global__ void __launch_bounds__(kCombineThreads) combine_kernel(const Combination c) {
   constexpr int kParts = kSlices > 1 ? 2 : 1;
   const int64_t output = int64_t{blockIdx.x} * kCombineThreads + threadIdx.x;
@@ -63,16 +64,17 @@ __global__ void __launch_bounds__(kCombineThreads) combine_kernel(const Combinat
     uint4 loaded[kBatch][kSlices][kParts] = {};
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      rows[i] = first + i < top ? c.routing.row(token * top + first + i) : kNoRow;
-      weights[i] = first + i < top ? c.weight(token * top + first + i) : 0.0f;
+      const int pair = token * top + first + i;
+      rows[i] = first + i >= top ? kNoRow : kRaw ? c.routing.rows[pair] : c.routing.row(pair);
+      weights[i] = first + i >= top ? 0.0f : c.weight(pair);
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       if (rows[i] == kNoRow) continue;
-      if (c.addends.factors) weights[i] *= c.addends.factors[rows[i]];
+      if constexpr (kRaw) weights[i] *= c.addends.factors[rows[i]];
 #pragma unroll
       for (int j = 0; j < kSlices * kParts; ++j) {
-        if (j / kParts >= c.addends.slices) continue;
+        if (j >= kParts && j / kParts >= c.addends.slices) continue;
         loaded[i][j / kParts][j % kParts] = c.load(j / kParts, rows[i], piece, kParts, j % kParts);
       }
     }
@@ -83,7 +85,7 @@ __global__ void __launch_bounds__(kCombineThreads) combine_kernel(const Combinat
       if constexpr (kSlices > 1) {
         memcpy(values, loaded[i / kSlices][i % kSlices], sizeof values);
       } else {
-        widen(loaded[i][0][0], c.addends.dtype, values);
+        widen(loaded[i][0][0], kRaw ? NVFP4_BF16 : c.addends.dtype, values);
       }
 #pragma unroll
       for (int j = 0; j < kPiece; ++j) sums[j] = fmaf(values[j], weights[i / kSlices], sums[j]);
@@ -95,15 +97,15 @@ __global__ void __launch_bounds__(kCombineThreads) combine_kernel(const Combinat
 }
 
 // kMostSlices bounds `addends.slices`.
-template <bool kDependent, int kMostSlices>
+template <bool kDependent, int kMostSlices, bool kRaw = false>
 cudaError_t combine(const Experts& p, const Routing& routing, const Addends& addends) {
   const uint32_t pieces = p.hidden() / kPiece;
   const Epilogue epilogue = {nullptr, nullptr, nullptr, p.out, static_cast<nvfp4_dtype>(p.dtype)};
   const Combination c = {addends, routing,           p.topk_weights, p.weights_dtype,
                          pieces,  p.tokens * pieces, epilogue};
-  auto kernel = combine_kernel<kDependent, 1, 8>;
+  auto kernel = combine_kernel<kDependent, kRaw, 1, 8>;
   if constexpr (kMostSlices > 1) {
-    if (addends.slices > 1) kernel = combine_kernel<kDependent, kMostSlices, 2>;
+    if (addends.slices > 1) kernel = combine_kernel<kDependent, kRaw, kMostSlices, 2>;
   }
   const dim3 blocks(ceil_div(c.outputs, kCombineThreads));
   return launch_kernel(kernel, {blocks, kCombineThreads, 0, p.stream, kDependent}, c);

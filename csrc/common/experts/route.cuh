@@ -61,18 +61,19 @@ __global__ void __launch_bounds__(kTableThreads) route_kernel(const Routing rout
   follow_previous_kernel<kDependent>();
 
   const int share = ceil_div(routing.pairs, gridDim.x), begin = blockIdx.x * share;
-  constexpr int kBatch = 8;  // loads in flight
-  for (int64_t first = threadIdx.x; first < routing.pairs; first += kBatch * kTableThreads) {
+  constexpr int kBatch = 8;                                             // loads in flight
+  const int own = threadIdx.x / 32 * (kBatch * 32) + threadIdx.x % 32;  // a warp's are adjacent
+  for (int64_t first = own; first < routing.pairs; first += kBatch * kTableThreads) {
     int experts[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const int64_t pair = first + i * kTableThreads;
+      const int64_t pair = first + i * 32;
       experts[i] = pair < routing.pairs ? routing.ids[pair] : -1;
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       if (experts[i] < 0) continue;
-      atomicAdd(&counts[first + i * kTableThreads >= begin][experts[i]], 1);
+      atomicAdd(&counts[first + i * 32 >= begin][experts[i]], 1);
     }
   }
   __syncthreads();
@@ -87,6 +88,7 @@ __global__ void __launch_bounds__(kTableThreads) route_kernel(const Routing rout
   }
   __syncthreads();
 
+#pragma unroll 1
   for (int i = threadIdx.x; i < min(share, routing.pairs - begin); i += kTableThreads) {
     const int pair = begin + i, expert = routing.ids[pair];
     const int row = expert >= 0 ? atomicAdd(&next_rows[expert], 1) : kNoRow;

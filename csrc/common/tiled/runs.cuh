@@ -82,7 +82,7 @@ struct RunArguments {
   const uint8_t* x_scales;  // row-major, if x is NVFP4
 };
 
-// An NVFP4 x has a global scale for each row, so its products stay raw.
+// An NVFP4 x has a global scale for each row, so its products stay raw. It has no lone rows.
 template <class Math>
 __global__ void __launch_bounds__(Math::Tile::kThreads, Math::Tile::kResidentBlocks)
     runs_kernel(const __grid_constant__ RunArguments arguments) {
@@ -91,6 +91,7 @@ __global__ void __launch_bounds__(Math::Tile::kThreads, Math::Tile::kResidentBlo
   const RunProduct& p = arguments.product;
   const uint32_t across = ceil_div(p.n, Tile::kN), index = blockIdx.x / across;
   if constexpr (kDependentLaunch<Math>) wait_for_previous_kernel();
+  if constexpr (kRaw) __builtin_assume(p.table.lone_rows == 0);
   if (index >= p.table.count()) return;
   const Strip strip = p.table[index];
   if (strip.rows == 0) return;
@@ -120,7 +121,6 @@ class TiledRuns {
  public:
   static constexpr bool kDependent = (kDependentLaunch<Maths> && ...);
   static constexpr int kMostSlices = 1;
-  static constexpr bool kTakesLoneRows = true;
   static constexpr nvfp4_layout kLayout = NVFP4_LAYOUT_LINEAR;
 
   TiledRuns(const Device&, const RunShape& shape) : shape_(shape) {
