@@ -56,7 +56,7 @@ using Plan = GroupedPlan<GroupedTile::Kernel>;
 std::ostringstream tensor_maps;
 
 MatmulLaunch launch_of(const Request& r) {
-  return {{0, 100, r.multiprocessors, 0}, nullptr, r.workspace, false, r.splits};
+  return {{0, 100, r.multiprocessors, 0}, nullptr, r.workspace, r.splits};
 }
 Gemm dense(const Request& r) { return {launch_of(r), *r.a, *r.b, nullptr, *r.out, NVFP4_BF16}; }
 GroupedGemm grouped(const Request& r) {
