@@ -63,7 +63,8 @@ def _detected_compilers():
     folder = tempfile.TemporaryDirectory()
     project = cmake_project(folder.name, "project(seed C CXX CUDA)")
     run(need_tool("cmake"), "-S", project, "-B", project / "full", "-G", "Ninja")
-    kept = r"CMAKE_(PLATFORM_INFO_INITIALIZED|\w+_COMPILER|CUDA_ARCHITECTURES|EXECUTABLE_FORMAT)"
+    tools = r"\w+_COMPILER|AR|RANLIB|LINKER|STRIP"
+    kept = rf"CMAKE_({tools}|PLATFORM_INFO_INITIALIZED|CUDA_ARCHITECTURES|EXECUTABLE_FORMAT)"
     entries = re.finditer(rf"(?m)^//.*\n{kept}:.*\n", (project / "full/CMakeCache.txt").read_text())
     files = {"CMakeCache.txt": "".join(entry[0] for entry in entries)}
     for path in project.glob("full/CMakeFiles/[0-9]*/*.cmake"):
