@@ -18,7 +18,7 @@ namespace ARCHFLAGS_NAMESPACE {
 template <class T, nvfp4_dtype kType>
 __device__ __forceinline__ void consume(const Arguments& args, Ring<T> ring) {
   const bool in_cluster = gridDim.y > 1 && args.partials == nullptr;
-  const float scale = Decode<kType>::kRestore * (args.partials ? 1.0f : args.epilogue.scale());
+  const float scale = args.partials ? 1.0f : args.epilogue.scale();
   for (uint32_t tile = blockIdx.x; tile < args.schedule.tiles(); tile += gridDim.x) {
     const Place place = args.schedule.place(tile);
     const int token = place.strip * T::kTokens;
@@ -29,6 +29,9 @@ __device__ __forceinline__ void consume(const Arguments& args, Ring<T> ring) {
     } else {
       multiply_with_mma<T, kType>(args.steps(), ring, sums);
     }
+    // The sums take this power of two, because a large global scale could overflow with it.
+#pragma unroll
+    for (float& sum : sums) sum *= Decode<kType>::kRestore;
     // Any sooner, and the next kernel's blocks crowd onto the multiprocessors that have room now.
     if (tile + gridDim.x >= args.schedule.tiles()) let_next_kernel_start();
     if (in_cluster) {

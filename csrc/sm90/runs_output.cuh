@@ -18,13 +18,12 @@ class RunOutput {
     scales_[1] = scales[finish_.gated];
   }
 
-  // `gain` is the power of two that the sums lack.
+  // `gain` is the power of two that the sums lack. A large scale could overflow with it.
   template <int kSums>
   __device__ __forceinline__ void store(const float (&sums)[kSums], float gain) const {
     constexpr int kTokens = kSums < 16 ? kSums / 2 : 8;  // of one thread in one pass
     const int n = product_.n, column = job_.panel * kChunkRows + threadIdx.x / 4 * 2;
     if (column >= n) return;
-    const float scales[] = {scales_[0] * gain, scales_[1] * gain};
     void* out = finish_.out_of_group ? finish_.out_of_group[job_.group] : finish_.out;
     const Epilogue epilogue = {nullptr, nullptr, finish_.bias, out, finish_.dtype};
     const int64_t bias_at = int64_t{job_.group} * n + column;
@@ -33,7 +32,8 @@ class RunOutput {
 #pragma unroll 1
     for (int first = 0; first < job_.rows; first += 4 * kTokens) {
       Pass<kTokens> pass;
-      pass.take(sums, first, scales, bias);
+      pass.take(sums, first, gain);
+      pass.scale(scales_, bias);
       if (finish_.activation != kNoActivation) pass.activate(finish_);
       const int token = first + threadIdx.x % 4 * 2;
       const int64_t row = int64_t{job_.slice} * product_.rows + job_.first + token;
@@ -63,17 +63,22 @@ class RunOutput {
 
     // Registers cannot be indexed, so this is a branch for each pass. The asm keeps it one.
     template <int kFrom = 0, int kSums>
-    __device__ __forceinline__ void take(const float (&sums)[kSums], int first,
-                                         const float (&scales)[2], const float (&bias)[2]) {
+    __device__ __forceinline__ void take(const float (&sums)[kSums], int first, float gain) {
       if constexpr (kFrom + 2 * kTokens < kSums) {
-        if (first > 2 * kFrom) return take<kFrom + 2 * kTokens>(sums, first, scales, bias);
+        if (first > 2 * kFrom) return take<kFrom + 2 * kTokens>(sums, first, gain);
       }
 #pragma unroll
       for (int i = 0; i < 2 * kTokens; ++i) {
-        const int column = i / 2 % 2;
-        asm volatile("fma.rn.f32 %0, %1, %2, %3;"
-                     : "=f"(values[i / 4 * 2 + i % 2][column])
-                     : "f"(sums[(kFrom + i) % kSums]), "f"(scales[column]), "f"(bias[column]));
+        asm volatile("mul.rn.f32 %0, %1, %2;"
+                     : "=f"(values[i / 4 * 2 + i % 2][i / 2 % 2])
+                     : "f"(sums[(kFrom + i) % kSums]), "f"(gain));
+      }
+    }
+
+    __device__ __forceinline__ void scale(const float (&scales)[2], const float (&bias)[2]) {
+#pragma unroll
+      for (auto& pair : values) {
+        for (int i = 0; i < 2; ++i) pair[i] = fmaf(pair[i], scales[i], bias[i]);
       }
     }
 
