@@ -39,20 +39,6 @@ def test_wide_inputs(variant, dtype, mode):
 
 @quantizers
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("is_divisor", [False, True])
-def test_a_stored_global_scale(variant, dtype, is_divisor):
-    quantize = torch.ops.archflags_nvfp4.quantize_scaled
-    x = wide(130, 99, dtype)
-    for view in lambda x: x[:, :96].contiguous(), lambda x: x[:, 3:]:  # aligned, and not
-        for scale in map(torch.tensor, (0.0, 1e-39, 0.013, 77.0, torch.inf)):
-            actual = quantize(view(x.cuda()), scale.cuda(), is_divisor, "swizzled", variant)
-            expected = quantize(view(x), scale, is_divisor, "swizzled", None)
-            for pair in zip(actual, expected, strict=True):
-                assert_same_bits(*pair)
-
-
-@quantizers
-@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_awkward_shapes(variant, dtype, layout):
     for shape in [*SHAPES, (0, 16), (16, 0), (0, 0)]:

@@ -48,7 +48,7 @@ def test_four_splits_with_the_transform(device, variant):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
-    "options", [{}, {"rht": True}, {"rht": True, "block": (16, 16), "seed": 7}]
+    "options", [{}, {"seed": 5}, {"rht": True}, {"rht": True, "block": (16, 16), "seed": 7}]
 )
 def test_uneven_and_empty_splits(device, variant, dtype, layout, options):
     for splits, cols in ([0, 128, 0], 48), ([0, 0, 0], 16), ([16, 272, 0, 80], 464), ([16, 32], 0):
@@ -85,9 +85,11 @@ def test_one_launch_per_pass(variant):
 
 
 @pytest.mark.parametrize("variant", gpu_variants("split_quantize"))
-@pytest.mark.parametrize("amax", [None, 3.0])
+@pytest.mark.parametrize(
+    "amax, side, layout", [(None, 1, "swizzled"), (3.0, 1, "linear"), (None, 16, "swizzled")]
+)
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_modes_that_only_c_can_ask_for(variant, amax, dtype):
+def test_modes_that_only_c_can_ask_for(variant, amax, side, layout, dtype):
     """One amax for all splits; and each direction absent, plain or transformed."""
     splits = [16, 0, 144]
     x = scaled_by_split(splits, 80, dtype)
@@ -95,20 +97,26 @@ def test_modes_that_only_c_can_ask_for(variant, amax, dtype):
     on_gpu, given = x.cuda(), amax and torch.tensor(amax, device="cuda")
     call = calls.make_call(on_gpu, variant)
     _workspace = calls.add_workspace(call, 8 * len(splits))
-    options = abi.CQuantizeOptions(given and given.data_ptr())
+    options = abi.CQuantizeOptions(given and given.data_ptr(), None, side > 1)
     sizes = (ctypes.c_int64 * len(splits))(*splits), len(splits)
     for rhts in list(itertools.product([None, False, True], repeat=2))[1:]:
         outputs, checks = [None, None], []
         for columnwise, rht in enumerate(rhts):
             if rht is None:
                 continue
-            mode = {"columnwise": bool(columnwise), "rht": rht}
+            mode = {
+                "columnwise": bool(columnwise),
+                "rht": rht,
+                "block": (side, 16),
+                "layout": layout,
+            }
             qs = [nvfp4.quantize(part, amax, **mode) for part in x.split(splits)]
             for name in "data", "scales", "global_scale":
                 expected = torch.cat([getattr(q, name).flatten() for q in qs])
                 checks.append((torch.full_like(expected, 0x7F).cuda(), expected, name))
             pointers = [actual.data_ptr() for actual, *_ in checks[-3:]]
-            outputs[columnwise] = CTensor(*pointers, *(x.T if columnwise else x).shape, 1, rht)
+            shape = (x.T if columnwise else x).shape
+            outputs[columnwise] = CTensor(*pointers, *shape, layout == "swizzled", rht)
         matrix = abi.CMatrix(on_gpu.data_ptr(), *x.shape, x.shape[1], DTYPES.index(dtype))
         abi.split_quantize(call, matrix, *sizes, options, *outputs)
         for check in checks:
