@@ -1,9 +1,13 @@
-"""The PTX that the simulator runs is the PTX of the library's machine code."""
+"""The simulator runs the PTX of the machine code that ships, and does not ship itself."""
+
+import re
+import sys
+import tarfile
 
 import pytest
 
 from tests.simulator import library
-from tests.tools import need_tool, run
+from tests.tools import ROOT, need_tool, run
 
 
 @pytest.fixture(scope="module")
@@ -39,3 +43,17 @@ def test_one_changed_instruction_makes_another_cubin(build, shipped, tmp_path):
     assert assemble(edited, module.target, tmp_path) in shipped
     edited.write_text(ptx.replace("setp.ge.", "setp.gt.", 1))
     assert assemble(edited, module.target, tmp_path) not in shipped
+
+
+@pytest.mark.parametrize(
+    "project, backend", [(".", "scikit_build_core.build"), ("nvfp4", "nvfp4_backend")]
+)
+def test_no_sdist_holds_the_simulator(project, backend, tmp_path):
+    """A wheel holds only part of its sdist."""
+    script = f"import sys, {backend} as backend; backend.build_sdist(sys.argv[1])"
+    variables = {"PYTHONPATH": ROOT / "nvfp4/backend"}
+    run(sys.executable, "-c", script, tmp_path, cwd=ROOT / project, env=variables)
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:
+        names = sdist.getnames()
+    assert any(name.endswith("archflags/__init__.py") for name in names)
+    assert [name for name in names if re.search("tests/simulator|scripts/simulate", name)] == []
