@@ -1,33 +1,22 @@
-"""Swap NVFP4 layers into a small language model, and compare perplexity and weight memory.
+"""Quantize a small language model, save and load it, and compare perplexity and weight memory.
 
-It needs `pip install transformers`, and downloads the model. See --help for the options.
+It needs `pip install transformers accelerate`, and downloads the model. See --help for the options.
 """
 
 from __future__ import annotations
 
 import argparse
 import math
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.pytorch_utils import Conv1D
 
 import archflags_nvfp4 as nvfp4
 
 WINDOW = 512
-
-
-def swap_layers(module: torch.nn.Module, keep: torch.nn.Module, quantize_input: bool) -> None:
-    """Replace every linear layer but `keep`."""
-    for name, child in module.named_children():
-        if child is keep or not isinstance(child, (torch.nn.Linear, Conv1D)):
-            swap_layers(child, keep, quantize_input)
-            continue
-        # GPT-2 stores its weights transposed.
-        weight = child.weight.T if isinstance(child, Conv1D) else child.weight
-        setattr(module, name, nvfp4.Linear(nvfp4.quantize(weight), child.bias, quantize_input))
 
 
 def report(label: str, model: torch.nn.Module, tokens: torch.Tensor) -> None:
@@ -47,6 +36,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=2048, help="how much of the text to score")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--quantize-input", action="store_true")
+    parser.add_argument("--no-search", dest="search", action="store_false")
     options = parser.parse_args()
 
     text = " ".join(options.text.read_text(encoding="utf-8-sig").split())
@@ -58,9 +48,10 @@ def main() -> None:
     model.to(options.device)
 
     report("bf16", model, tokens)
-    # The output layer shares its weight with the embeddings, so quantizing it would save nothing.
-    swap_layers(model, model.get_output_embeddings(), options.quantize_input)
-    report("NVFP4", model, tokens)
+    with tempfile.TemporaryDirectory() as folder:
+        nvfp4.save_model(nvfp4.quantize_model(model, search=options.search), folder)
+        model = nvfp4.load_model(folder, options.device, quantize_input=options.quantize_input)
+        report("NVFP4", model, tokens)
 
 
 if __name__ == "__main__":

@@ -9,11 +9,15 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING
 
+from . import _models
 from ._abi.library import NoVariantError, cmake_dir, get_include, get_library
 from ._abi.table import table
 
 if TYPE_CHECKING:
     from ._format.tensor import QuantizedTensor
+    from ._models.convert import quantize_model
+    from ._models.load import load_model
+    from ._models.save import save_model
     from ._nn.checkpoint import CheckpointLayer, read_checkpoint, read_layer, write_layer
     from ._nn.experts import Experts
     from ._nn.linear import Linear
@@ -35,10 +39,13 @@ __all__ = [
     "grouped_gemm",
     "grouped_linear",
     "linear",
+    "load_model",
     "quantize",
     "quantize_both",
+    "quantize_model",
     "read_checkpoint",
     "read_layer",
+    "save_model",
     "split_quantize",
     "table",
     "which",
@@ -46,6 +53,9 @@ __all__ = [
 ]
 
 _NEED_TORCH = {
+    "_models.convert": ("quantize_model",),
+    "_models.load": ("load_model",),
+    "_models.save": ("save_model",),
     "_nn.checkpoint": ("CheckpointLayer", "read_checkpoint", "read_layer", "write_layer"),
     "_nn.experts": ("Experts",),
     "_nn.linear": ("Linear",),
@@ -61,6 +71,8 @@ def _import_on_first_use(name: str) -> object:
         if name in names:
             if importlib.util.find_spec("torch") is None:
                 raise ImportError(f"{__name__}.{name} needs torch; run `pip install torch`")
+            if module in ("_models.load", "_models.save"):
+                _models.require_extra(name)
             globals()[name] = getattr(importlib.import_module(f".{module}", __name__), name)
             return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

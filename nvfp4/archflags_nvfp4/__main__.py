@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from . import _benchmark, _selftest
+from . import _benchmark, _models, _selftest
 from ._abi.library import cmake_dir
 from ._abi.table import table
 
@@ -37,7 +37,29 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("selftest", add_help=False, help="check every kernel on this GPU")
     commands.add_parser("benchmark", add_help=False, help="time every kernel on this GPU")
     commands.add_parser("cmake-dir", help="print the folder of the library's CMake package")
+    add = commands.add_parser("quantize", help="write an NVFP4 copy of a 16-bit model").add_argument
+    add("model", metavar="MODEL", help="a folder, or an id on the Hugging Face Hub")
+    add("folder", metavar="FOLDER", help="where to write; it must not hold a model yet")
+    add("--convention", choices=("compressed-tensors", "modelopt"), default="compressed-tensors")
+    patterns: dict[str, Any] = {"action": "append", "default": [], "metavar": "GLOB"}
+    add("--skip", **patterns, help="modules to leave alone; may be repeated")
+    add("--include", **patterns, help="a head or router to quantize too; may be repeated")
+    add("--no-search", dest="search", action="store_false", help="keep the usual block scales")
+    add("--device", help="where to compute (default: the GPU if there is one)")
     return parser
+
+
+def _quantize(parser: argparse.ArgumentParser, options: dict[str, Any]) -> int:
+    try:
+        _models.require_extra("quantize")
+        from ._models import command
+
+        command.run(**options)
+    except (ImportError, OSError, TypeError, ValueError) as error:
+        parser.exit(2, f"error: {error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "Interrupted; no model was written.\n")
+    return 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,6 +71,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _benchmark.main(rest)
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if args.command == "quantize":
+        return _quantize(parser, {k: v for k, v in vars(args).items() if k != "command"})
     if args.command == "cmake-dir":
         print(cmake_dir())
         return 0

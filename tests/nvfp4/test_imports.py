@@ -12,6 +12,7 @@ BELOW = {
     "_format": {"_arguments"},
     "_ops": {"_arguments", "_abi", "_format"},
     "_nn": {"_arguments", "_abi", "_format", "_ops"},
+    "_models": {"_arguments", "_abi", "_format", "_ops", "_nn"},
 }
 # Commands, and the names that users and their pickles import. No layer imports these.
 ON_TOP = {"__init__", "__main__", "_selftest", "_benchmark", "_checkpoint", "_linear", "_tensor"}

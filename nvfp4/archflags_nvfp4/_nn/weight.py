@@ -159,7 +159,7 @@ class _ReadOnly(Tensor):
         view._decoded = values
         return view
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self._values())
 
     def tolist(self) -> list[Any]:

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import io
-from pathlib import Path
 
 import pytest
 import torch
@@ -24,6 +23,7 @@ from tests.nvfp4.nn.experts import (
 )
 from tests.nvfp4.nn.layers import assert_same_bytes, conventions
 from tests.nvfp4.products import Random
+from tests.tools import ROOT
 
 
 def assert_same_layer(first, second, device):
@@ -44,7 +44,7 @@ def test_it_computes_its_checkpoint_and_gives_the_same_bytes_back(place, convent
 
 
 def test_a_real_checkpoint(place):
-    stored = load_file(Path(__file__).parent / "data/moe-compressed-tensors/model.safetensors")
+    stored = load_file(ROOT / "tests/data/checkpoints/moe-compressed-tensors/model.safetensors")
     prefix = next(key for key in stored if ".experts.0." in key).partition("0.down")[0]
     tensors = {k.removeprefix(prefix): t.to(place) for k, t in stored.items() if prefix in k}
     layer = nvfp4.Experts(*lists(tensors))

@@ -1,7 +1,6 @@
 """What real checkpoints hold beside the weight is applied, or refused by name."""
 
 import json
-from pathlib import Path
 
 import pytest
 import torch
@@ -9,8 +8,9 @@ import torch
 import archflags_nvfp4 as nvfp4
 from tests.nvfp4.nn.layers import assert_same_bytes, checkpoint, conventions, inputs, on_each_device
 from tests.nvfp4.products import Random, check, exact
+from tests.tools import ROOT
 
-DATA = Path(__file__).parent / "data"
+DATA = ROOT / "tests/data/checkpoints"
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 

@@ -1,0 +1,277 @@
+"""Reads a checkpoint's quantized layers into a transformers model that was built without them."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.hooks import add_hook_to_module  # type: ignore[import-untyped]
+from torch import Tensor
+
+from .._abi.table import table
+from .._nn import conventions
+from .._nn.checkpoint import CheckpointLayer, read_layer, warn_of_uncalibrated
+from .._nn.conventions import BLOCK_SCALES, INPUT_SCALES, WRITTEN
+from .convert import untie
+from .files import Shards
+from .modules import Fp8Linear, ModelLinear, Stack, linear_shape, stack_of
+from .names import Names, Place
+
+_GLOBAL_SCALES = [each.global_scale for each in WRITTEN.values()]
+# Stacked experts are parameters, so their scales are named `gate_up_proj_weight_scale`.
+_STACKED = re.compile(r"(.+\.(?:gate_up|up|down)_proj)(?:_((?:weight|input)_\w+|bias))?")
+# The scales of an FP8 cache, which some producers store beside the projections.
+_CACHE_SCALE = re.compile(r".*\.[qkv]_scale")
+
+
+def convention_of(shards: Shards, model: object) -> str:
+    for keys in WRITTEN.values():
+        if any(name.endswith(keys.global_scale) for name in shards):
+            return keys.name
+    raise ValueError(
+        f"{model} is not an NVFP4 model: it has no {' or '.join(_GLOBAL_SCALES)}. Make one from "
+        "16-bit weights with `python -m archflags_nvfp4 quantize MODEL FOLDER`"
+    )
+
+
+def _split(name: str) -> tuple[str, str]:
+    """A tensor's layer and its key there."""
+    if stacked := _STACKED.fullmatch(name):
+        return stacked[1], stacked[2] or "weight"
+    layer, _, key = name.rpartition(".")
+    return layer, key
+
+
+def _quantized_layers(shards: Shards) -> dict[str, dict[str, str]]:
+    """For each, the names of all that lies under it, by key. The tensors say which they are."""
+    layers: dict[str, dict[str, str]] = {}
+    for name, (dtype, _) in shards.headers.items():
+        layer, key = _split(name)
+        is_narrow = key == "weight" and dtype.startswith(("U8", "F4", "F8"))
+        if is_narrow or key in ("weight_packed", BLOCK_SCALES, *_GLOBAL_SCALES):
+            layers[layer] = {}
+    for name in shards:
+        layer, key = _split(name)
+        while layer and layer not in layers:
+            layer, _, part = layer.rpartition(".")
+            key = f"{part}.{key}"
+        if layer:
+            layers[layer][key] = name
+    return layers
+
+
+class _Pending(torch.nn.Module):
+    """Holds a layer's place while transformers loads the rest, and shows a device map its size."""
+
+    _is_hf_initialized = True
+    room: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("room", torch.empty(size, dtype=torch.uint8, device="meta"), False)
+        # Some models initialize their layers' tensors from the module above.
+        for name in "weight", "bias":
+            stand_in: Any = torch.empty(1, 1, device="meta")
+            stand_in._is_hf_initialized = True
+            setattr(self, name, stand_in)
+
+
+def _has_fp4_cores(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    return table(torch.cuda.get_device_capability(device))["selected"]["gemm"] in ("sm100", "sm12x")
+
+
+def _check_shape(stored: str, actual: tuple[int, ...], expected: tuple[int, ...] | None) -> None:
+    if actual != expected:
+        raise ValueError(
+            f"{stored}.weight has {actual} values, and the model's config asks for {expected}"
+        )
+
+
+def _of_expert(
+    stored: str, tensors: dict[str, Tensor], expert: int, count: int, rows: int
+) -> dict[str, Tensor]:
+    """Its slices of a stack. ModelOpt transposes the codes and scales where the model does."""
+    scales = tensors.get(BLOCK_SCALES)
+    transposed = scales is not None and scales.dim() == 3 and scales.shape[1] != rows
+    slices = {}
+    for key, tensor in tensors.items():
+        if tensor.numel() > 1 and len(tensor) != count:
+            raise ValueError(f"the {key} of {stored} is {tuple(tensor.shape)}, for {count} experts")
+        own = tensor if tensor.numel() == 1 and tensor.dim() < 2 else tensor[expert % len(tensor)]
+        slices[key] = own.T if transposed and tensor.dim() == 3 and own.numel() > 2 else own
+    return slices
+
+
+def _half(tensors: dict[str, Tensor], role: str) -> dict[str, Tensor]:
+    """Gate or up of a fused matrix. A global scale may be one for both, or one for each."""
+    index = ("gate", "up").index(role)
+    return {key: t if t.numel() == 1 else t.chunk(2)[index] for key, t in tensors.items()}
+
+
+class Loader:
+    """`clear` takes the layers out of a model on the meta device, and `fill` puts ours in."""
+
+    def __init__(self, paths: list[str], quantize_input: bool | None) -> None:
+        self.shards, self._quantize_input = Shards(paths), quantize_input
+        self.convention = convention_of(self.shards, Path(paths[0]).parent)
+        self._layers = _quantized_layers(self.shards)
+        self._modules: dict[str, dict[str, Place]] = defaultdict(dict)
+        self._wanted: dict[
+            str, Any
+        ] = {}  # a module's Stack, or its shape and whether it has a bias
+        self._uncalibrated: list[str] = []
+        self.names: dict[Place, str] = {}
+        self.unused = {
+            name: self.shards[name].clone() for name in self.shards if _CACHE_SCALE.fullmatch(name)
+        }
+
+    def clear(self, model: Any) -> None:
+        conventions.check_no_rotation(self.shards)
+        names = Names(model)
+        owned = {name for layer in self._layers.values() for name in layer.values()}
+        for stored in self._layers:
+            place = names.place(stored)
+            if place is None:
+                raise ValueError(
+                    f"{stored} is quantized, but {type(model).__name__} has no layer that takes "
+                    "it as it is stored"
+                )
+            self._modules[place.module][stored] = place
+        taken = {_CACHE_SCALE.pattern + "$"}
+        for name, places in self._modules.items():
+            module = model.get_submodule(name)
+            stack, shape = stack_of(module), linear_shape(module)
+            if stack.obstacle if stack else shape is None:
+                why = stack.obstacle if stack else f"it is a {type(module).__name__}"
+                raise ValueError(
+                    f"{next(iter(places))} is quantized, which is not supported: {why}"
+                )
+            self._wanted[name] = stack or (shape, module.bias is not None)
+            size = sum(parameter.numel() for parameter in module.parameters())
+            is_fp8 = any(self._is_fp8(stored) for stored in places)
+            model.set_submodule(name, _Pending(size if is_fp8 else size * 9 // 16))
+            untie(model, name)
+            taken.add(rf"^{re.escape(name)}\.")
+            stored, place = next(iter(places.items()))
+            # A scale keeps a prefix that transformers would have mended, had it a place for it.
+            key = names.in_model(f"{stored}.input_scale")[0]
+            taken.add(rf"^{re.escape(key.rsplit('.', 3 if place.expert is not None else 1)[0])}\.")
+        ours = re.compile("|".join(taken))
+        for name in self.shards.keys() - owned - self.unused.keys():
+            if ours.search(names.in_model(name)[0]):
+                raise ValueError(
+                    f"{name} is left over, or is not quantized as the rest of its layer"
+                )
+        ignored = model._keys_to_ignore_on_load_unexpected or ()
+        model._keys_to_ignore_on_load_unexpected = {*ignored, *taken}
+
+    def fill(self, model: Any) -> None:
+        for name, places in self._modules.items():
+            pending = model.get_submodule(name)
+            device = pending.room.device
+            del pending.room
+            wanted = self._wanted[name]
+            if isinstance(wanted, Stack):
+                new = self._experts(name, wanted, places, device)
+            else:
+                (stored,) = places
+                shape, has_bias = wanted
+                new = self._linear(stored, shape, has_bias, device)
+                self.names[Place(name)] = stored
+            model.set_submodule(name, new.to(device, model.config.dtype).eval())
+            if hasattr(pending, "_hf_hook"):
+                add_hook_to_module(new, pending._hf_hook)
+        warn_of_uncalibrated(self._uncalibrated, stacklevel=2)
+
+    def _is_fp8(self, stored: str) -> bool:
+        name = self._layers[stored].get("weight")
+        return name is not None and self.shards.headers[name][0].startswith("F8")
+
+    def _tensors(self, stored: str) -> dict[str, Tensor]:
+        return {key: self.shards[name] for key, name in self._layers[stored].items()}
+
+    def _read(
+        self, stored: str, tensors: Mapping[str, Tensor], shape: tuple[int, int]
+    ) -> CheckpointLayer:
+        state = {f"{stored}.{key}": tensor for key, tensor in tensors.items()}
+        if not conventions.found_in(tensors):
+            raise ValueError(f"the checkpoint lacks the codes and the global scale of {stored}")
+        with warnings.catch_warnings():  # one warning for the whole model is enough
+            warnings.filterwarnings("ignore", ".*where calibration reached no expert")
+            layer = read_layer(state, stored)
+        _check_shape(stored, layer.weight.shape, shape)
+        for key, tensor in tensors.items():
+            uncalibrated = key in INPUT_SCALES and layer.input_scale is None
+            if uncalibrated or key not in (*conventions.APPLIED, "bias"):
+                self.unused[f"{stored}.{key}"] = tensor.clone()
+            self._uncalibrated += [f"{stored}.{key}"] * uncalibrated
+        return layer
+
+    def _quantizes_input(self, places: Iterable[str], device: torch.device) -> bool:
+        if self._quantize_input is not None:
+            return self._quantize_input
+        calibrated = any(INPUT_SCALES.keys() & self._layers[stored].keys() for stored in places)
+        return calibrated and _has_fp4_cores(device)
+
+    def _linear(
+        self, stored: str, shape: tuple[int, int], has_bias: bool, device: torch.device
+    ) -> torch.nn.Module:
+        tensors = self._tensors(stored)
+        if has_bias != ("bias" in tensors):
+            problem = "the checkpoint lacks" if has_bias else "the model has no place for"
+            raise ValueError(f"{problem} {stored}.bias")
+        if not self._is_fp8(stored):
+            layer = self._read(stored, tensors, shape)
+            return ModelLinear(layer, None, self._quantizes_input([stored], device))
+        _check_shape(stored, tuple(tensors["weight"].shape), shape)
+        for key in [
+            key for key in tensors if conventions.is_harmless(f"{stored}.", key, tensors[key])
+        ]:
+            self.unused[f"{stored}.{key}"] = tensors.pop(key).clone()
+        return Fp8Linear(tensors, f"{stored}.")
+
+    def _experts(
+        self, name: str, stack: Stack, places: Mapping[str, Place], device: torch.device
+    ) -> torch.nn.Module:
+        sources: dict[tuple[str, int], str] = {}
+        for stored, place in places.items():
+            if self._is_fp8(stored):
+                raise ValueError(f"{stored} is FP8, which is not supported in a layer of experts")
+            for role in str(place.role).split("_"):
+                for expert in range(stack.count) if place.expert is None else [place.expert]:
+                    if (
+                        role not in stack.roles()
+                        or expert >= stack.count
+                        or (role, expert) in sources
+                    ):
+                        raise ValueError(f"{stored} is left over: the model has no place for it")
+                    sources[role, expert] = stored
+            self.names[place] = stored
+        new = stack.empty(device, self.convention, self._quantizes_input(places, device))
+        for expert in range(stack.count):
+            found = {}
+            for role in stack.roles():
+                if (role, expert) not in sources:
+                    raise ValueError(
+                        f"the checkpoint lacks NVFP4 tensors for {name}.{expert}.{role}_proj"
+                    )
+                stored, shape = sources[role, expert], stack.shape(role)
+                tensors, fused = self._tensors(stored), places[stored].role == "gate_up"
+                if places[stored].expert is None:
+                    tensors = _of_expert(
+                        stored, tensors, expert, stack.count, shape[0] * (1 + fused)
+                    )
+                found[role] = self._read(stored, _half(tensors, role) if fused else tensors, shape)
+                if extra := tensors.keys() & {"bias", *sum(conventions.TERMS.values(), ())}:
+                    raise ValueError(
+                        f"{stored}.{min(extra)} is not supported in a layer of experts"
+                    )
+            new.set_expert(expert, found.get("gate"), found["up"], found["down"])
+        return new

@@ -1,0 +1,71 @@
+"""Between the names in a checkpoint and those in its model, which transformers may have changed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
+
+_ROLES = {
+    **dict.fromkeys(["gate_proj", "w1"], "gate"),
+    **dict.fromkeys(["up_proj", "w3"], "up"),
+    **dict.fromkeys(["down_proj", "w2"], "down"),
+    "gate_up_proj": "gate_up",
+}
+_ONE_EXPERT = re.compile(rf"(.+)\.(\d+)\.({'|'.join(_ROLES)})")
+_ALL_EXPERTS = re.compile(r"(.+)\.(gate_up_proj|gate_proj|up_proj|down_proj)")
+
+
+class Place(NamedTuple):
+    """Where a stored matrix belongs."""
+
+    module: str
+    role: str | None = None  # in a layer of experts: "gate", "up", "gate_up" or "down"
+    expert: int | None = None  # with a role, None stands for all of them, stacked
+
+
+class Names:
+    def __init__(self, model: Any) -> None:
+        self._model, self._keys = model, dict.fromkeys(model.state_dict(), True)
+        self._keys |= dict.fromkeys(dict(model.named_parameters(remove_duplicate=False)), True)
+        rules = get_model_conversion_mapping(model)
+        self._renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
+        self._converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
+
+    def in_model(self, key: str) -> tuple[str, bool]:
+        """A stored tensor's name in the model, and whether transformers also rearranges it."""
+        prefix = self._model.base_model_prefix
+        new, rule = rename_source_key(key, self._renamings, self._converters, prefix, self._keys)
+        if new not in self._keys and key in self._keys:
+            return key, False
+        return new, rule is not None
+
+    def place(self, stored: str) -> Place | None:
+        """Of the layer whose tensors are `{stored}.weight` and so on, or `stored` if stacked."""
+        key, rearranged = self.in_model(f"{stored}.weight")
+        if key in self._keys and not rearranged:
+            if renamed_stack := _ALL_EXPERTS.fullmatch(key):  # as Granite's `input_linear.weight`
+                return Place(renamed_stack[1], _ROLES[renamed_stack[2]])
+            return Place(key.removesuffix(".weight")) if key.endswith(".weight") else None
+        one, stacked = _ONE_EXPERT.fullmatch(stored), _ALL_EXPERTS.fullmatch(stored)
+        if match := one or stacked:
+            key, _ = self.in_model(f"{match[1]}.down_proj")
+            if key in self._keys:
+                role, expert = (one[3], int(one[2])) if one else (match[2], None)
+                return Place(key.removesuffix(".down_proj"), _ROLES[role], expert)
+        return None
+
+
+class Origin(NamedTuple):
+    """What `load_model` keeps, so that `save_model` can write the same checkpoint."""
+
+    names: dict[Place, str]
+    unused: Mapping[str, Any]  # tensors that no layer needs, by their stored names
+    convention: str
+    documents: Mapping[str, Any]  # the quantization's own config, and ModelOpt's file if any
+
+
+ORIGIN = "_nvfp4_origin"  # the model's attribute

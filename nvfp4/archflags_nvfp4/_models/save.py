@@ -1,0 +1,163 @@
+"""save_model."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.core_model_loading import revert_weight_conversion
+
+from .._nn import conventions
+from .._nn.checkpoint import CheckpointLayer, read_layer, write_layer
+from .._nn.experts import Experts
+from .._nn.linear import Linear
+from . import configs, files
+from .modules import Fp8Linear
+from .names import ORIGIN, Origin, Place
+
+
+def _stored_key(model: Any, key: str, tensor: Tensor) -> list[str]:
+    return list(revert_weight_conversion(model, {key: tensor}))
+
+
+def stored_name(model: Any, name: str) -> str:
+    """What transformers would call a module in a checkpoint."""
+    (key,) = _stored_key(model, f"{name}.weight", torch.empty(2, 2, device="meta"))
+    return key.removesuffix(".weight")
+
+
+def _expert_names(model: Any, name: str) -> tuple[str, dict[str, str]]:
+    """A layer's prefix in a checkpoint, and what that calls an expert's matrices."""
+    (key,) = _stored_key(model, f"{name}.down_proj", torch.empty(1, 2, 2, device="meta"))
+    if key.endswith(".0.w2.weight"):
+        return key.removesuffix(".0.w2.weight"), {"gate": "w1", "up": "w3", "down": "w2"}
+    usual = re.fullmatch(r"(.+?)(\.0\.down_proj\.weight|\.down_proj)", key)
+    prefix = usual[1] if usual else name
+    return prefix, {role: f"{role}_proj" for role in ("gate", "up", "down")}
+
+
+def _layers(
+    model: Any, name: str, module: Linear | Experts, known: dict[Place, str]
+) -> Iterator[tuple[str, CheckpointLayer]]:
+    if isinstance(module, Linear):
+        yield known.get(Place(name)) or stored_name(model, name), read_layer(module.state_dict())
+        return
+    prefix, spelled = _expert_names(model, name)
+    for expert in range(module.num_experts):
+        for (role, last), layer in zip(spelled.items(), module.get_expert(expert), strict=True):
+            if layer is not None:
+                yield known.get(Place(name, role, expert)) or f"{prefix}.{expert}.{last}", layer
+
+
+def ignored(model: Any, quantized: set[str]) -> list[str]:
+    """The modules with a matrix that is not quantized: a server takes any of them for a layer."""
+    names = [
+        name
+        for name, module in model.named_modules()
+        if name not in quantized
+        and not isinstance(module, torch.nn.Embedding)
+        and any(parameter.dim() > 1 for parameter in module.parameters(recurse=False))
+    ]
+    return list(dict.fromkeys(each for name in names for each in (name, stored_name(model, name))))
+
+
+def _float_tensors(model: Any, ours: set[str]) -> dict[str, Tensor]:
+    """As `state_dict()` has them, which would also copy every packed weight at once."""
+    tensors: dict[str, Tensor] = {}
+    for name, module in model.named_modules(remove_duplicate=False):
+        if name not in ours:
+            module._save_to_state_dict(tensors, f"{name}." if name else "", keep_vars=True)
+    for copy, source in model.all_tied_weights_keys.items():
+        if copy in tensors and tensors[copy] is tensors.get(source):
+            del tensors[copy]
+    for name, tensor in tensors.items():
+        if tensor.is_meta:
+            raise ValueError(f"{name} is on the meta device; load the whole model before saving it")
+    return dict(revert_weight_conversion(model, {name: t.detach() for name, t in tensors.items()}))
+
+
+def _source(model: Any) -> Path | None:
+    try:
+        return files.find(model.name_or_path, weights=False) if model.name_or_path else None
+    except (OSError, ValueError) as error:
+        warnings.warn(
+            f"no tokenizer is saved, since the model's own is gone: {error}", stacklevel=3
+        )
+        return None
+
+
+def save_model(
+    model: Any, folder: str | os.PathLike[str], convention: str = "compressed-tensors"
+) -> None:
+    """Write a model from `quantize_model` or `load_model`, with its config, index and tokenizer.
+
+    Args:
+        folder: it must not hold a model yet.
+        convention: "compressed-tensors" or "modelopt".
+    """
+    convention = conventions.named(convention, conventions.WRITTEN).name
+    if not hasattr(model, "all_tied_weights_keys"):
+        raise TypeError(
+            f"model is a {type(model).__name__}; pass one of transformers, or save its state_dict()"
+        )
+    if getattr(model, "peft_config", None):
+        raise ValueError("the model has adapters; save those with its save_pretrained()")
+    modules = dict(model.named_modules())
+    ours = {n: m for n, m in modules.items() if isinstance(m, (Linear, Experts, Fp8Linear))}
+    if not ours:
+        raise ValueError("the model has no NVFP4 layer; call quantize_model() on it first")
+    origin = getattr(model, ORIGIN, None) or Origin({}, {}, "", {})
+    # A checkpoint's own config holds while its convention and its set of layers do.
+    as_loaded = origin.convention == convention and ours.keys() == {p.module for p in origin.names}
+    # Experts that were stacked or fused are written singly, so their config no longer holds.
+    as_loaded &= all(
+        p.role is None or (p.expert is not None and p.role != "gate_up") for p in origin.names
+    )
+    calibrated = {}
+    with files.Writer(folder) as writer:
+        for key, tensor in _float_tensors(model, set(ours)).items():
+            writer.add({key: tensor})
+        for name, module in ours.items():
+            if isinstance(module, Fp8Linear):
+                if not as_loaded:
+                    raise ValueError(
+                        f"{name} is FP8, so save the model as it was loaded, with "
+                        f"convention={origin.convention!r}"
+                    )
+                writer.add(module.state_dict(prefix=f"{origin.names[Place(name)]}."))
+                continue
+            for stored, layer in _layers(model, name, module, origin.names):
+                if (
+                    convention != "modelopt"
+                    and not as_loaded
+                    and (layer.pre_quant_scale is not None or layer.lora_a is not None)
+                ):
+                    raise ValueError(
+                        f"{name} has an AWQ scale or a low-rank term, which readers of "
+                        "compressed-tensors would pass over; use convention='modelopt'"
+                    )
+                calibrated[stored] = layer.input_scale is not None
+                writer.add(write_layer(layer, stored, convention))
+        if as_loaded:
+            writer.add(origin.unused)
+        quantization = (
+            origin.documents
+            if as_loaded and origin.documents
+            else configs.describe(convention, calibrated, ignored(model, set(ours)))
+        )
+        config = json.loads(model.config.to_json_string())
+        dtype = str(model.dtype).removeprefix("torch.")
+        config |= {"architectures": [type(model).__name__], "dtype": dtype}
+        documents = configs.documents(config, quantization)
+        if model.can_generate():
+            documents["generation_config.json"] = json.loads(
+                model.generation_config.to_json_string()
+            )
+        writer.finish(documents, _source(model))

@@ -1,0 +1,4 @@
+import pytest
+
+pytest.importorskip("transformers")
+pytest.importorskip("accelerate")
