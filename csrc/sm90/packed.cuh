@@ -104,6 +104,15 @@ struct Decode<NVFP4_FP16> {
   static __device__ __forceinline__ Pair codes(uint32_t pair) {
     return from_bits(pair * 9 & 0x8E008E00);
   }
+  // As `codes` of each pair. For two of them, the multiplication does the shift as well.
+  static __device__ __forceinline__ void codes_of_word(uint32_t word, Pair (&all)[4]) {
+    uint32_t pairs[4];
+    deinterleave(word, pairs);
+    all[0] = from_bits((word & kPairMask >> 6) * (9 << 6) & 0x8E008E00);
+    all[1] = from_bits((word & kPairMask >> 2) * (9 << 2) & 0x8E008E00);
+    all[2] = codes(pairs[2]);
+    all[3] = codes(pairs[3]);
+  }
   static __device__ __forceinline__ Pair scales(uint32_t word, int block) {
     const Pair small = from_bits(rotate_left(word, block % 2 * 24 + 3) & 0x7F807F80);
     return __hmul2_rn(small, from_bits(0x78007800 /* 2^15 */));
@@ -113,13 +122,22 @@ struct Decode<NVFP4_FP16> {
   }
 };
 
+// What one thread reads of a chunk.
+struct PackedShare {
+  __device__ __forceinline__ PackedShare(const uint8_t* chunk, uint32_t thread)
+      : codes(reinterpret_cast<const uint4*>(chunk)[thread]),
+        scales(reinterpret_cast<const uint2*>(chunk + kChunkCodeBytes)[thread / 4]) {}
+
+  uint4 codes;
+  uint2 scales;
+};
+
 // One thread's four A fragments of a chunk: code * scale / kRestore, exactly.
 template <nvfp4_dtype kType>
 __device__ __forceinline__ void decode_chunk(const uint8_t* chunk, int thread,
                                              uint32_t (&fragments)[kChunkBlocks][4]) {
   using D = Decode<kType>;
-  const uint4 codes = reinterpret_cast<const uint4*>(chunk)[thread];
-  const uint2 scales = reinterpret_cast<const uint2*>(chunk + kChunkCodeBytes)[thread / 4];
+  const auto [codes, scales] = PackedShare(chunk, thread);
   const uint32_t words[] = {codes.x, codes.y, codes.z, codes.w};
 #pragma unroll
   for (int block = 0; block < kChunkBlocks; ++block) {

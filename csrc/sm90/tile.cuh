@@ -37,6 +37,7 @@ struct Tile {
   static constexpr int kThreads = kConsumers + (kMovesRegisters ? 128 : 32);
 
   static constexpr int kChunks = kTokens <= 64 ? kStepChunks : 1;  // in one stage
+  static constexpr int kBoxChunks = 1;                             // in one copy of x
   static constexpr int kXChunkBytes = kTokens * kChunkDepth * 2;
   static constexpr int kXBytes = kChunks * kXChunkBytes;
   static constexpr int kWBytes = kChunks * kChunkBytes;

@@ -107,6 +107,14 @@ NVFP4_WGMMA(208, "{%104, %105, %106, %107}, %108")
 NVFP4_WGMMA(224, "{%112, %113, %114, %115}, %116")
 NVFP4_WGMMA(240, "{%120, %121, %122, %123}, %124")
 NVFP4_WGMMA(256, "{%128, %129, %130, %131}, %132")
+
+// A is 64 x 32 and B is 256 x 32, both in e4m3.
+__device__ __forceinline__ void wgmma_fp8(float (&d)[128], const uint32_t (&a)[4], uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n256k32.f32.e4m3.e4m3 {" NVFP4_TEXT_256 "}, "
+               "{%128, %129, %130, %131}, %132, 1, 1, 1;"
+               : NVFP4_D_256
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
 // clang-format on
 
 }  // namespace nvfp4::sm90
