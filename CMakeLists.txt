@@ -74,7 +74,7 @@ archflags_add_kernel(archflags_nvfp4 OP experts VARIANT sm100
 # runs.cu is the kernel of the grouped ops too.
 archflags_add_kernel(archflags_nvfp4 OP experts VARIANT sm90
   SOURCES csrc/sm90/runs.cu csrc/sm90/experts.cu REQUIRES wgmma)
-foreach(op gemm linear grouped_gemm grouped_linear)
+foreach(op gemm linear linear_fp8 grouped_gemm grouped_linear)
   archflags_add_kernel(archflags_nvfp4 OP ${op} VARIANT sm90
     SOURCES csrc/sm90/${op}.cu REQUIRES wgmma)
 endforeach()

@@ -7,6 +7,7 @@ Needs a GPU from 8.0. Every result is checked before it is timed.
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -18,7 +19,9 @@ from archflags_nvfp4._benchmark.timing import Call, copies, require_close, take_
 from archflags_nvfp4._benchmark.turns import Time, print_table, sample_in_turns
 
 SIZE = 4096
+TORCH = "`torch.nn.Linear`, bf16"
 PASSES = 20
+HOST_CALLS = 100
 
 
 def wall_time(calls: Sequence[Call]) -> float:
@@ -32,6 +35,15 @@ def wall_time(calls: Sequence[Call]) -> float:
     return 1e6 * (time.perf_counter() - start) / (PASSES * len(calls))
 
 
+def host_time(calls: Sequence[Call]) -> float:
+    """Microseconds until a call returns. There are few, so none waits for room in the queue."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for call in itertools.islice(itertools.cycle(calls), HOST_CALLS):
+        call()
+    return 1e6 * (time.perf_counter() - start) / HOST_CALLS
+
+
 def checked_calls() -> dict[str, list[Call]]:
     x = torch.randn(1, SIZE, device="cuda", dtype=torch.bfloat16)
     w = nvfp4.quantize(torch.randn(SIZE, SIZE, device="cuda", dtype=torch.bfloat16))
@@ -41,8 +53,9 @@ def checked_calls() -> dict[str, list[Call]]:
     dense.weight = torch.nn.Parameter(exact.bfloat16())
     contenders: dict[str, list[Call]] = {}
     for name, layers, operand in [
-        ("`torch.nn.Linear`, bf16", copies(dense, 2 * SIZE * SIZE), x.float()),
+        (TORCH, copies(dense, 2 * SIZE * SIZE), x.float()),
         ("`Linear`", copies(nvfp4.Linear(w), size), x.float()),
+        ('`Linear`, `"fp8"`', copies(nvfp4.Linear(w, quantize_input="fp8"), size), x.float()),
         ("`Linear`, `quantize_input`", copies(nvfp4.Linear(w, quantize_input=True), size), rounded),
     ]:
         require_close(name, layers[0](x), operand @ exact.T)
@@ -59,7 +72,20 @@ def main() -> None:
         contenders = checked_calls()
         graph = take_turns(contenders, length=24)
         eager = sample_in_turns({name: partial(wall_time, c) for name, c in contenders.items()})
-    rows = [(name, {"Eager": Time.of(eager[name]), "In a graph": graph[name]}) for name in graph]
+        samples = sample_in_turns({name: partial(host_time, c) for name, c in contenders.items()})
+    host = {name: Time.of(each) for name, each in samples.items()}
+    rows = [
+        (
+            name,
+            {
+                "Eager": Time.of(eager[name]),
+                "In a graph": graph[name],
+                "Host": host[name],
+                "Host over torch's": f"{host[name].median / host[TORCH].median:.2f}",
+            },
+        )
+        for name in graph
+    ]
     print_table(f"{SIZE} × {SIZE}, M = 1", rows)
 
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import importlib.metadata
 import statistics
-import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +21,7 @@ import archflags_nvfp4 as nvfp4
 from archflags_nvfp4._benchmark.timing import Call, require_close, rotated_bytes, take_turns
 from archflags_nvfp4._benchmark.turns import Time, print_table, sample_in_turns
 from benchmarks import humming_experts as humming
+from benchmarks.eager import host_time
 from benchmarks.read_floor import read_bytes
 
 
@@ -39,7 +39,6 @@ SHAPES = [Shape(128, 2048, 768, 8), Shape(8, 4096, 14336, 2)]  # Qwen3-30B-A3B's
 TOKENS = [1, 32, 512, 4096]
 OURS, BF16 = "`Experts`", "bf16"
 PEERS = {f"humming {mode.partition('_')[0]}": mode for mode in humming.MODES}
-EAGER_CALLS = 50  # few enough that the host never waits for room in the GPU's queue
 
 
 def _normal(*shape: int) -> Tensor:
@@ -129,15 +128,6 @@ class Model:
             yield partial(read_bytes, self.raw[start : start + size])
 
 
-def host_time(call: Call) -> float:
-    """Microseconds until an eager call returns."""
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(EAGER_CALLS):
-        call()
-    return 1e6 * (time.perf_counter() - start) / EAGER_CALLS
-
-
 def report_host(models: Sequence[Model]) -> None:
     rows = []
     for tokens in TOKENS[:3]:
@@ -146,7 +136,7 @@ def report_host(models: Sequence[Model]) -> None:
         for model in models:
             inputs = _normal(tokens, model.shape.hidden), *routings(model.shape, tokens)[0]
             calls[f"{model.shape.experts} experts"] = partial(model.ours, *inputs)
-        samplers = {name: partial(host_time, call) for name, call in calls.items()}
+        samplers = {name: partial(host_time, [call]) for name, call in calls.items()}
         times = {name: Time.of(each[1:]) for name, each in sample_in_turns(samplers, 10).items()}
         linear, ours, *_ = (each.median for each in times.values())
         rows.append((str(tokens), {**times, "128 over `Linear`": f"{ours / linear:.2f}"}))

@@ -20,12 +20,13 @@ import torch
 
 import archflags_nvfp4 as nvfp4
 from archflags_nvfp4._benchmark.peers import torch_nvfp4, why_no_torch_nvfp4
-from archflags_nvfp4._benchmark.timing import Call, copies, require_close, take_turns
+from archflags_nvfp4._benchmark.timing import FP8_ERROR, Call, copies, require_close, take_turns
 from archflags_nvfp4._benchmark.turns import print_table
 from benchmarks.read_floor import read_bytes
 
 SHAPES = [(4096, 4096), (14336, 4096), (4096, 14336), (8192, 8192), (28672, 8192)]
 ROWS = [1, 16, 64, 256, 4096]
+FP8 = "Linear fp8"
 
 
 def humming_layers(w: nvfp4.QuantizedTensor, count: int) -> list[Callable[..., torch.Tensor]]:
@@ -57,6 +58,7 @@ def measure(n: int, k: int) -> list[dict[str, Any]]:
     exact, size = nvfp4.dequantize(w, torch.float32), n * k * 9 // 16
     weights, modules = copies(w, size), copies(nvfp4.Linear(w), size)
     peers, dense = humming_layers(w, len(weights)), copies(exact.bfloat16(), 2 * n * k)
+    rounding = copies(nvfp4.Linear(w, quantize_input="fp8"), size)
     raw = copies(torch.cat([w.data.flatten(), w.scales.flatten()]), size)
     bind, results = functools.partial, []
     for m in ROWS:
@@ -76,6 +78,9 @@ def measure(n: int, k: int) -> list[dict[str, Any]]:
         for name, calls, expected in entries:
             require_close(f"{name} at {m} x {n} x {k}", calls[0](), expected)
         contenders = {name: calls for name, calls, _ in entries}
+        if nvfp4.which(rounding[0], x)[0].variant is not None:  # otherwise it is `Linear`
+            require_close(f"FP8 at {m} x {n} x {k}", rounding[0](x), of_x, FP8_ERROR)
+            contenders[FP8] = [bind(module, x) for module in rounding]
         contenders["read"] = [bind(read_bytes, data) for data in raw]
         if m > 1024:  # arithmetic sets the time, wherever the weight comes from
             contenders = {name: calls[:2] for name, calls in contenders.items()}
@@ -87,9 +92,11 @@ def measure(n: int, k: int) -> list[dict[str, Any]]:
 def report(results: list[dict[str, Any]]) -> None:
     def speed(ours: str, peer: str, m: int) -> str:
         times = [row["microseconds"] for row in results if row["m"] == m]
+        times = [{FP8: t["Linear"], **t} for t in times]
         return f"{statistics.geometric_mean(t[peer].median / t[ours].median for t in times):.2f}"
 
     pairs = [("Linear", "humming"), ("Linear", "cuBLAS bf16"), ("gemm", "cuBLAS bf16")]
+    pairs.append((FP8, "cuBLAS bf16"))
     means = [(f"`{a}` over {b}", {f"M = {m}": speed(a, b, m) for m in ROWS}) for a, b in pairs]
     print_table("Speed, geometric mean", means)
     print_table("N × K | M", [("{n} × {k} | {m}".format(**r), r["microseconds"]) for r in results])

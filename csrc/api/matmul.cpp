@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 #include "api/checks.h"
@@ -60,14 +61,35 @@ auto judge(const Problem& problem) {
   };
 }
 
+constexpr std::string_view kFp8 = "linear_fp8";
+
+// The op whose variant takes a call. linear_fp8 is a shortcut that few GPUs have. It hands linear
+// what it cannot take, and what it prefers not to if linear can take that.
+template <class Problem>
+const char* op_for(const char* op, const Problem& problem, int gpu, const char* forced) {
+  if constexpr (std::is_same_v<Problem, Linear>) {
+    if (op != kFp8 || (forced && *forced)) return op;
+    using Variant = MatmulVariant<Linear>;
+    const auto able = archflags::select<Variant>(
+        op, gpu, nullptr, [&](const Variant& variant) { return variant.rejects(problem); });
+    if (!able) return "linear";
+    const bool defers = judge(problem)(*able.entry).defers != nullptr;
+    if (defers && choose<Variant>("linear", gpu, nullptr, judge(problem))) return "linear";
+  }
+  return op;
+}
+
 template <class Args>
 Verdicts which(const Question& question) {
   require(question.args != nullptr, "args is null; pass the address of the op's arguments");
   const auto problem = checked(*static_cast<const Args*>(question.args), Purpose::kMeasure);
   using Variant = MatmulVariant<std::remove_const_t<decltype(problem)>>;
-  if (needs_variant(problem)) return verdicts<Variant>(question, judge(problem));
-  return verdicts<Variant>(
-      question, [](const Variant&) { return Opinion{"an empty product needs no kernel"}; });
+  if (!needs_variant(problem)) {
+    return verdicts<Variant>(
+        question, [](const Variant&) { return Opinion{"an empty product needs no kernel"}; });
+  }
+  const bool handed_on = op_for(question.op, problem, question.gpu, question.forced) != question.op;
+  return verdicts<Variant>(question, judge(problem), handed_on);
 }
 
 // Returns the size of the workspace.
@@ -83,6 +105,7 @@ size_t dispatch(const char* op, const nvfp4_call* call, const Args* args, Purpos
   problem.device = scope.device();
   problem.stream = static_cast<cudaStream_t>(call->stream);
   problem.workspace = call->workspace;
+  op = op_for(op, problem, problem.device.capability, call->variant);
   const auto& variant =
       select<MatmulVariant<decltype(problem)>>(op, problem.device, *call, judge(problem));
   const size_t bytes = variant.workspace_bytes(problem);
@@ -111,7 +134,7 @@ nvfp4_status run(const char* op, const nvfp4_call* call, const Args* args) {
 std::optional<Verdicts> which_matmul(const Question& question) {
   const std::string_view op = question.op;
   if (op == "gemm") return which<nvfp4_gemm_args>(question);
-  if (op == "linear") return which<nvfp4_linear_args>(question);
+  if (op == "linear" || op == kFp8) return which<nvfp4_linear_args>(question);
   if (op == "grouped_gemm") return which<nvfp4_grouped_gemm_args>(question);
   if (op == "grouped_linear") return which<nvfp4_grouped_linear_args>(question);
   if (op == "experts") return which<nvfp4_experts_args>(question);
@@ -139,6 +162,15 @@ nvfp4_status nvfp4_linear_workspace(const nvfp4_call* call, const nvfp4_linear_a
 
 nvfp4_status nvfp4_linear(const nvfp4_call* call, const nvfp4_linear_args* args) {
   return run("linear", call, args);
+}
+
+nvfp4_status nvfp4_linear_fp8_workspace(const nvfp4_call* call, const nvfp4_linear_args* args,
+                                        size_t* bytes) {
+  return measure("linear_fp8", call, args, bytes);
+}
+
+nvfp4_status nvfp4_linear_fp8(const nvfp4_call* call, const nvfp4_linear_args* args) {
+  return run("linear_fp8", call, args);
 }
 
 nvfp4_status nvfp4_grouped_gemm_workspace(const nvfp4_call* call,

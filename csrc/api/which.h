@@ -28,11 +28,12 @@ using Verdicts = std::vector<Verdict>;
 std::optional<Verdicts> which_matmul(const Question& question);
 std::optional<Verdicts> which_converter(const Question& question);
 
+// With `handed_on`, another op takes the call, and so no variant that merely could.
 template <class Entry, class Judge>
-Verdicts verdicts(const Question& question, const Judge& judge) {
+Verdicts verdicts(const Question& question, const Judge& judge, bool handed_on = false) {
   const auto chosen = choose<Entry>(question.op, question.gpu, question.forced, judge);
   const auto reason = [&](const archflags::Row& row) -> std::string {
-    if (&row == chosen.row) return "";
+    if (&row == chosen.row && !handed_on) return "";
     if (!row.built()) return std::string("not built: ") + row.left_out;
     if (!row.loads_on(question.gpu)) return std::string("cannot run here: built for ") + row.images;
     const auto alone = archflags::select<Entry>(question.op, question.gpu, row.variant);

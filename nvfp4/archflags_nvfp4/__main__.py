@@ -10,7 +10,7 @@ from typing import Any
 
 from . import _benchmark, _models, _selftest
 from ._abi.library import cmake_dir
-from ._abi.table import table
+from ._abi.table import SHORTCUTS, table
 
 
 def _format_table(content: dict[str, Any], gpu: str | None) -> str:
@@ -22,7 +22,7 @@ def _format_table(content: dict[str, Any], gpu: str | None) -> str:
         lines.append((row["op"], row["variant"], " ".join(row["images"]), mark))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-    if unserved := [op for op, variant in selected.items() if variant is None]:
+    if unserved := [op for op, variant in selected.items() if not variant and op not in SHORTCUTS]:
         text.append(f"\nNo enabled variant loads on {gpu} for: {', '.join(unserved)}")
     return "\n".join(text)
 

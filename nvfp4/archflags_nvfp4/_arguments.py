@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import operator
+from typing import Literal
 
 import torch
+
+InputMode = bool | Literal["fp8"]  # what a linear layer rounds its input to: nothing, NVFP4 or FP8
 
 
 def check_tensor(name: str, value: object, optional: bool = False) -> None:
@@ -25,6 +28,14 @@ def flag(name: str, value: object) -> bool:
     if value not in (False, True, None):
         raise TypeError(f"{name} is {value!r}; use True or False")
     return bool(value)
+
+
+def input_mode(value: object) -> InputMode:
+    if not isinstance(value, str):
+        return flag("quantize_input", value)
+    if value.strip().lower() != "fp8":
+        raise TypeError(f"quantize_input is {value!r}; use True or False, or 'fp8'")
+    return "fp8"
 
 
 def integer(name: str, value: int) -> int:

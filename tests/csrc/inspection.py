@@ -20,6 +20,7 @@ INSTRUCTIONS = {
     "dequantize:fp4_cvt": "F2FP.F16.E2M1",
     "gemm:sm90": "HGMMA",
     "linear:sm90": "HGMMA",
+    "linear_fp8:sm90": "QGMMA",
     "experts:sm90": "HGMMA",
     "experts:sm12x": "OMMA.SF",
 }

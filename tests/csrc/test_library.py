@@ -4,6 +4,7 @@ import copy
 
 import pytest
 
+from archflags_nvfp4._abi.table import SHORTCUTS
 from archflags_nvfp4._selftest.cases import CASES
 from tests.csrc import inspection
 
@@ -56,7 +57,7 @@ def test_selftest_has_cases_for_every_op(library):
 
 
 def test_a_gpu_that_runs_linear_is_served_for_every_op(library):
-    """No op exists for one GPU alone, so `table --gpu` raises no false alarm."""
+    """Only a shortcut to another op exists for one GPU alone."""
     tables = [library.table("--gpu", gpu) for gpu in ("8.0", "8.9", "9.0", "10.0", "12.0", "12.1")]
     served = [table["selected"] for table in tables if table["selected"]["linear"]]
-    assert served and all(all(selected.values()) for selected in served)
+    assert served and all(each[SHORTCUTS.get(op, op)] for each in served for op in each)

@@ -49,6 +49,14 @@ NVFP4_API nvfp4_status nvfp4_linear_workspace(const nvfp4_call* call, const nvfp
                                               size_t* bytes);
 NVFP4_API nvfp4_status nvfp4_linear(const nvfp4_call* call, const nvfp4_linear_args* args);
 
+/* nvfp4_linear on FP8 tensor cores where they win, which needs a packed weight. That is not exact:
+ * each row of x is rounded to e4m3, with a scale that takes its largest value to 448, and each
+ * weight to e4m3(code * block scale / 8). A call that no variant of the op `linear_fp8` wants goes
+ * to nvfp4_linear, unless it names a variant; nvfp4_which tells. Since ABI version 2. */
+NVFP4_API nvfp4_status nvfp4_linear_fp8_workspace(const nvfp4_call* call,
+                                                  const nvfp4_linear_args* args, size_t* bytes);
+NVFP4_API nvfp4_status nvfp4_linear_fp8(const nvfp4_call* call, const nvfp4_linear_args* args);
+
 /* out[g] = a[g] @ b[g].T. Groups may differ in m, n and k, and any of those may be 0. The three
  * arrays are on the host, and are not read after the call returns. */
 typedef struct nvfp4_grouped_gemm_args {

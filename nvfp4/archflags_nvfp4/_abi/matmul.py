@@ -68,5 +68,6 @@ class Op:
 
 gemm = Op("gemm", CGemmArgs)
 linear = Op("linear", CLinearArgs)
+linear_fp8 = Op("linear_fp8", CLinearArgs)
 grouped_gemm = Op("grouped_gemm", CGroupedGemmArgs)
 grouped_linear = Op("grouped_linear", CGroupedLinearArgs)

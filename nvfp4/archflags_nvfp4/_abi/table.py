@@ -10,6 +10,9 @@ from typing import Any
 
 from . import base
 
+# Ops that hand a call to another where no variant wants it, so a GPU may lack them.
+SHORTCUTS = {"linear_fp8": "linear"}
+
 
 def capability(gpu: str | tuple[int, int]) -> int:
     """121 for "12.1", however it is spelled."""

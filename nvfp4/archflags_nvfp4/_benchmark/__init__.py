@@ -35,7 +35,12 @@ def _parser() -> argparse.ArgumentParser:
     repeated = functools.partial(add, action="append")
     repeated("--weight", nargs=2, metavar=("N", "K"), help="for gemm and linear; may be repeated")
     add("--batches", nargs="+", default=BATCHES, metavar="M", help="default: %(default)s")
-    repeated("--experts", nargs=4, metavar=("COUNT", "N", "K", "TOP"), help="for the grouped ops")
+    repeated(
+        "--experts",
+        nargs=4,
+        metavar=("COUNT", "N", "K", "TOP"),
+        help="for the grouped ops and experts",
+    )
     add("--tokens", nargs="+", default=TOKENS, metavar="T", help="default: %(default)s")
     return parser
 
@@ -56,7 +61,7 @@ def _run(options: argparse.Namespace, chosen: Sequence[Row], gpu: str) -> int:
     import torch
 
     from .._selftest.rows import driver_loads
-    from .contests import dense, grouped, quantizers
+    from .contests import dense, grouped, mixtures, quantizers
     from .report import Report
 
     variants: dict[str, list[str]] = {}
@@ -69,16 +74,17 @@ def _run(options: argparse.Namespace, chosen: Sequence[Row], gpu: str) -> int:
     torch.manual_seed(0)
     report = Report()
     with torch.cuda.device(options.device), torch.no_grad():
-        if variants.keys() & {"gemm", "linear"}:
+        if variants.keys() & {"gemm", "linear", "linear_fp8"}:
             lines = (c for n, k in options.weight for c in dense(variants, n, k, options.batches))
             report.table("N × K | M", lines)
-        if variants.keys() & {"grouped_gemm", "grouped_linear"}:
-            lines = (
-                c
-                for count, n, k, top in options.experts
-                for c in grouped(variants, count, n, k, top, options.tokens)
-            )
-            report.table("Experts × N × K | Tokens × top", lines)
+        for ops, contests in ({"grouped_gemm", "grouped_linear"}, grouped), ({"experts"}, mixtures):
+            if variants.keys() & ops:
+                lines = (
+                    c
+                    for count, n, k, top in options.experts
+                    for c in contests(variants, count, n, k, top, options.tokens)
+                )
+                report.table("Experts × N × K | Tokens × top", lines)
         if variants.keys() & {"quantize", "split_quantize", "dequantize"}:
             report.table("{} × {} bf16".format(*QUANTIZED), quantizers(variants, *QUANTIZED))
         report.finish()

@@ -8,12 +8,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._format.tensor import QuantizedTensor
+from .._format.tensor import Operand, QuantizedTensor, operand
 from .._nn.linear import Linear
+from .._ops import experts_math, experts_ops, matmul_ops, pack
+from .._ops.experts_problem import Experts
 from .._ops.matmul import gemm, grouped_gemm, grouped_linear, linear
+from .._ops.matmul_problems import LinearFp8
 from .._ops.quantize import dequantize, quantize, split_quantize
+from .._selftest.experts import prepared, random_problem
 from .peers import torch_grouped, torch_nvfp4
-from .timing import Call, copies, require_close, require_equal
+from .timing import FP8_ERROR, Call, copies, require_close, require_equal
 
 TORCH_BF16, TORCH_NVFP4 = "torch bf16", "torch NVFP4"
 SPLITS = 8
@@ -61,11 +65,17 @@ def _values(q: QuantizedTensor) -> torch.Tensor:
     return dequantize(q, torch.float32)
 
 
+def linear_fp8(x: torch.Tensor, w: Operand, rows: int, variant: str) -> Any:
+    return matmul_ops.linear_fp8(*LinearFp8(x, w, rows, x.shape[1], None, variant).flat())
+
+
 def dense(variants: Variants, n: int, k: int, batches: Sequence[int]) -> Iterator[Contest]:
     w = quantize(_normal(n, k))
     exact, size = _values(w), n * k * 9 // 16
     weights, plain = copies(w, size), copies(exact.bfloat16(), 2 * n * k)
     layers = copies(Linear(w), size) if "linear" in variants else []
+    can_round = "linear_fp8" in variants and pack.can_pack(w.device)
+    packed = [pack.pack(operand(b)) for b in weights] if can_round else []
     for m in batches:
         x = _normal(m, k)
         a = quantize(x)
@@ -80,6 +90,9 @@ def dense(variants: Variants, n: int, k: int, batches: Sequence[int]) -> Iterato
             **_ours(variants, gemm, pairs, _near(of_a)),
             **_ours(variants, linear, [(x, b) for b in weights[few]], _near(of_x)),
         }
+        if packed:
+            near = partial(require_close, expected=of_x, limit=FP8_ERROR)
+            contenders |= _ours(variants, linear_fp8, [(x, b, n) for b in packed[few]], near)
         if layers:
             contenders["Linear"] = Contender([partial(f, x) for f in layers[few]], _near(of_x))
         yield Contest(f"{n} × {k} | {m}", contenders, length=2 if m > 1024 else 24)
@@ -108,6 +121,32 @@ def grouped(
             **_ours(variants, grouped_gemm, [(each, w) for each in a], of_a),
             **_ours(variants, grouped_linear, [(x, w, each) for each in sizes], of_x),
         }
+        yield Contest(f"{experts} × {n} × {k} | {tokens} × {top}", contenders, length=2)
+
+
+def mixtures(
+    variants: Variants, experts: int, n: int, k: int, top: int, batches: Sequence[int]
+) -> Iterator[Contest]:
+    """Whole layers whose gate and up together are `n` x `k`. Blackwell's variants quantize."""
+    inner = max(n // 32, 1) * 16
+    flat = random_problem(torch.Generator().manual_seed(0), experts, k, inner, 0, top).flat()
+    plain = Experts.from_flat(*(v.cuda() if isinstance(v, torch.Tensor) else v for v in flat)).layer
+    layers = {
+        variant: prepared(plain._replace(quantize_input=variant in ("sm100", "sm12x")), variant)
+        for variant in variants["experts"]
+    }
+    for tokens in batches:
+        routings = max(experts // (tokens * top), 1)  # as in `grouped`
+        scores, routes = torch.rand(routings, tokens, experts, device="cuda").topk(top)
+        x, contenders = _normal(tokens, k), {}
+        for variant, layer in layers.items():
+            problems = [Experts(x, ids, scores[0], layer, variant) for ids in routes]
+            expected = torch.empty_like(x, dtype=torch.float32)
+            experts_math.forward(problems[0], expected)
+            calls = [p.flat() for p in problems]
+            contenders[f"experts:{variant}"] = _contender(
+                experts_ops.experts, calls, _near(expected)
+            )
         yield Contest(f"{experts} × {n} × {k} | {tokens} × {top}", contenders, length=2)
 
 

@@ -13,6 +13,7 @@ from .._format.tensor import QuantizedTensor
 from .turns import Time, sample_in_turns
 
 REPLAYS = 2  # to a turn
+FP8_ERROR = 0.04  # the most that `linear_fp8` may differ from the exact product of Gaussian data
 
 Call = Callable[[], Any]
 
@@ -80,11 +81,11 @@ def require_equal(name: str, result: Any, expected: Any) -> None:
         raise WrongResultError(f"{name} is wrong: its bytes differ from the reference's")
 
 
-def require_close(name: str, out: Any, expected: torch.Tensor) -> None:
+def require_close(name: str, out: Any, expected: torch.Tensor, limit: float = 1e-2) -> None:
     """`out` is a product, or a list of the groups' products."""
     whole = torch.cat(out) if isinstance(out, list) else out
     error = float((whole.float() - expected).norm() / expected.norm())
-    if not error < 1e-2:
+    if not error < limit:
         raise WrongResultError(f"{name} is wrong: its relative error is {error:.3g}")
 
 

@@ -13,7 +13,7 @@ from .._format.constants import BLOCK
 from .._format.tensor import QuantizedTensor
 from .._ops import experts_ops, experts_problem
 from .._ops.calls import is_unobserved
-from .._ops.experts_cuda import Launcher
+from .._ops.experts_cuda import ExpertsLauncher
 from .._ops.gradient import wants_gradient
 from .._ops.matmul import activations
 from .._ops.quantize import quantize
@@ -205,28 +205,24 @@ class Experts(ExpertsHolder):
         """
         if self._disputed:
             self._check_input_scales()
-        if is_unobserved(x, topk_ids, topk_weights) and x.is_cuda:
-            return self._own_launcher()(activations(x, "gemm"), topk_ids, topk_weights)
         check_tensor("x", x)
         check_tensor("topk_ids", topk_ids)
         check_tensor("topk_weights", topk_weights)
+        x = activations(x, "gemm")
+        out: Tensor
+        if is_unobserved(x, topk_ids, topk_weights) and x.is_cuda and (run := self._launcher()):
+            out = run(x, topk_ids, topk_weights)
+            return out
         for source in x, topk_weights:
             wants_gradient(source)  # it refuses forward mode
-        p = experts_problem.Experts(activations(x, "gemm"), topk_ids, topk_weights, self._layer())
-        out: Tensor = experts_ops.experts(*p.flat())
+        p = experts_problem.Experts(x, topk_ids, topk_weights, self._layer())
+        out = experts_ops.experts(*p.flat())
         return out
 
-    def _own_launcher(self) -> Launcher:
-        """It goes by addresses, since anyone may replace a buffer or its memory."""
-        addresses = [*map(Tensor.data_ptr, self._buffers.values())]  # type: ignore[arg-type]
-        kept = self._launcher
-        if kept is not None and kept[0] == addresses:
-            return kept[1]
+    def _new_launcher(self) -> ExpertsLauncher:
         layer = self._layer()
         layer.check()
-        launcher = Launcher(layer)
-        self._launcher = None if launcher.copies else (addresses, launcher)
-        return launcher
+        return ExpertsLauncher(layer)
 
     def extra_repr(self) -> str:
         return (

@@ -18,6 +18,7 @@ from .._ops.stack import Stack
 from . import conventions, offload
 from .checkpoint import under, warn_of_uncalibrated
 from .conventions import TERMS, Convention
+from .eager import Eager
 from .parts import Reader
 from .state import Shape, State
 
@@ -27,7 +28,7 @@ _PARTS = "data", "scales", "global_scales"  # of a Stack; each is a buffer
 _REFUSED = {"bias", *sum(TERMS.values(), ())}
 
 
-class ExpertsHolder(torch.nn.Module):
+class ExpertsHolder(Eager):
     num_experts: int
     hidden_size: int
     intermediate_size: int
@@ -40,8 +41,6 @@ class ExpertsHolder(torch.nn.Module):
     _stored: Tensor
     _calibrated: set[tuple[int, int]]  # the projections that have an input scale; others hold 0
     _disputed: set[int]  # experts whose gate and up would quantize their one input differently
-    # The addresses of the buffers, and the C struct that was made of them.
-    _launcher: tuple[list[int], experts_cuda.Launcher] | None = None
 
     @property
     def _keys(self) -> Convention:
@@ -180,7 +179,7 @@ class ExpertsHolder(torch.nn.Module):
             plain = self._stack(name).converted(packed=False)
             buffers |= {f"{name}_{part}": getattr(plain, part) for part in _PARTS}
         hidden = {"_non_persistent_buffers_set": set(buffers)}
-        return state | hidden | {"_buffers": buffers, "_launcher": None}
+        return state | hidden | {"_buffers": buffers, "_kept": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -275,7 +274,7 @@ class ExpertsHolder(torch.nn.Module):
             raise ValueError(f"the tensors at {prefix!r} are on the meta device, and hold no data")
         if keys != self._keys:
             self._stored.copy_(torch.where(self._stored == 0, 0, self._stored.reciprocal()))
-            self._convention, self._launcher = keys.name, None
+            self._convention, self._kept = keys.name, None
         for expert, row in enumerate(parts):
             if any(row):
                 each = zip(self._read(expert), row, self._projections, strict=True)

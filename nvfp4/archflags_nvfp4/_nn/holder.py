@@ -9,10 +9,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from .._arguments import InputMode
 from .._ops.matmul_problems import HALF_TYPES
 from . import conventions, offload
 from .checkpoint import under, warn_of_uncalibrated
 from .conventions import Convention
+from .eager import Eager
 from .parts import Reader, is_uncalibrated
 from .state import BUFFERS, Shape, State
 from .weight import READ_ONLY
@@ -38,10 +40,10 @@ def half_type(*hints: object) -> torch.dtype:
     return next((dtype for dtype in dtypes if dtype in HALF_TYPES), torch.bfloat16)
 
 
-class Holder(torch.nn.Module):
+class Holder(Eager):
     in_features: int
     out_features: int
-    _quantize_input: bool
+    _quantize_input: InputMode
     _convention: str
     _dtype: torch.dtype  # the one that the weight shows
     bias: torch.nn.Parameter | None
@@ -72,9 +74,10 @@ class Holder(torch.nn.Module):
         )
 
     def _prepared(self, state: State) -> State:
-        return state.prepared(self._shape, self._keys, self._quantize_input)
+        return state.prepared(self._shape, self._keys, self._quantize_input is True)
 
     def _register(self, name: str, tensor: Tensor | None) -> None:
+        self._kept = None
         if tensor is None:  # torch.export and accelerate both fail on a buffer that is None
             self._buffers.pop(name, None)
             self._non_persistent_buffers_set.discard(name)
@@ -186,7 +189,7 @@ class Holder(torch.nn.Module):
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         plain = self._merged(self._own_state(), self._given).plain(self._shape, self._keys)
         buffers = self._buffers | dict(zip(BUFFERS, plain, strict=True))
-        return state | {"_buffers": buffers, "_given": None}
+        return state | {"_buffers": buffers, "_given": None, "_kept": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]

@@ -7,15 +7,16 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from .._arguments import check_tensor, flag
+from .._arguments import InputMode, check_tensor, input_mode
 from .._format.constants import BLOCK
 from .._format.tensor import QuantizedTensor
-from .._ops.calls import DTYPES
+from .._ops.calls import DTYPES, is_unobserved
+from .._ops.launchers import LinearLauncher
 from .._ops.quantize import quantize
 from . import conventions, offload
 from .checkpoint import CheckpointLayer, read_layer, state_of
 from .conventions import TERMS
-from .forward import forward
+from .forward import forward, launcher
 from .holder import Holder, calibrated, copied, half_type
 from .state import State
 from .weight import Weight, weight
@@ -57,14 +58,15 @@ class Linear(Holder, torch.nn.Module):
             result of `read_layer`, or that one layer's tensors by name.
         bias: `[N]`; by default the layer's own.
         quantize_input: quantize `x` too, with the checkpoint's activation scale if there is one,
-            and call `gemm`. This is what reaches Blackwell's FP4 tensor cores.
+            and call `gemm`. This is what reaches Blackwell's FP4 tensor cores. With "fp8", large
+            batches on Hopper round both operands to FP8 instead, and all other calls are exact.
     """
 
     def __init__(
         self,
         w: QuantizedTensor | torch.nn.Linear | CheckpointLayer | Mapping[str, Tensor],
         bias: Tensor | None = None,
-        quantize_input: bool = False,
+        quantize_input: InputMode = False,
     ) -> None:
         torch.nn.Module.__init__(self)  # in a model's layers, super() is torch.nn.Linear
         layer = as_layer(w)
@@ -81,14 +83,14 @@ class Linear(Holder, torch.nn.Module):
                 f"bias is {bias.dtype} {tuple(bias.shape)}; it must be {q.rows} floats"
             )
         self.out_features, self.in_features = q.rows, q.cols
-        self._quantize_input = flag("quantize_input", quantize_input)
+        self._quantize_input = input_mode(quantize_input)
         self._convention = conventions.named(layer.convention, conventions.WRITTEN).name
         self._dtype = half_type(w.weight if isinstance(w, torch.nn.Linear) else w, bias)
         self.bias = None if bias is None else torch.nn.Parameter(copied(bias, q.device), False)
         self._copy_in(calibrated(state_of(layer)), q.device)
 
     @property
-    def quantize_input(self) -> bool:
+    def quantize_input(self) -> InputMode:
         return self._quantize_input
 
     @property
@@ -103,17 +105,26 @@ class Linear(Holder, torch.nn.Module):
         return self._owned(weight(state, self._shape, self._dtype, device))
 
     def forward(self, x: Tensor) -> Tensor:
+        bias = self.bias
+        if is_unobserved(x, bias) and self._given is None and getattr(x, "is_cuda", False):
+            run = self._launcher()
+            out: Tensor | None = None if run is None else run(x, bias)
+            if out is not None:
+                return out
         state = self._own_state()
         if self._given is not None:
             state = self._merged(state, self._given)
             if isinstance(self._given, offload.Offloaded):
                 state = state.to(self._data.device)
-        return forward(x, state, self._shape, self.bias, self._quantize_input)
+        return forward(x, state, self._shape, bias, self._quantize_input)
+
+    def _new_launcher(self) -> LinearLauncher | None:
+        return launcher(self._own_state(), self._shape, self._quantize_input)
 
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"bias={self.bias is not None}, quantize_input={self._quantize_input}"
+            f"bias={self.bias is not None}, quantize_input={self._quantize_input!r}"
         )
 
 

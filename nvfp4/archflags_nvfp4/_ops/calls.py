@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -13,26 +14,31 @@ from .._format.tensor import Operand
 DTYPES = {torch.bfloat16: Dtype.BF16, torch.float16: Dtype.FP16, torch.float32: Dtype.FP32}
 
 # The public route builds a Stream object, which costs more than the rest of a call.
-_current_stream: Callable[[int], int] = getattr(
+current_stream: Callable[[int], int] = getattr(
     torch._C,
     "_cuda_getCurrentRawStream",
     lambda index: torch.cuda.current_stream(index).cuda_stream,
 )
 
 
-def is_unobserved(*tensors: torch.Tensor) -> bool:
+_cuda = functools.cache(functools.partial(torch.device, "cuda"))
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def is_unobserved(*tensors: torch.Tensor | None) -> bool:
     """Whether a call may skip the dispatcher: nothing traces it, and nothing wants a gradient."""
     if torch.compiler.is_compiling():
         return False
-    records = torch.is_grad_enabled()
     for tensor in tensors:
-        if type(tensor) is not torch.Tensor or (records and tensor.requires_grad):
+        if tensor is not None and (
+            type(tensor) not in _PLAIN or (tensor.requires_grad and torch.is_grad_enabled())
+        ):
             return False
     return not (
         torch._C._is_torch_function_mode_enabled()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()  # type: ignore[attr-defined]
+        or torch._C._is_tracing()
         or forward_ad._current_level >= 0
     )
 
@@ -40,21 +46,23 @@ def is_unobserved(*tensors: torch.Tensor) -> bool:
 def make_call(like: torch.Tensor, variant: str | None) -> CCall:
     """A call on the tensor's device and that device's current stream, with no workspace yet."""
     index = like.get_device()
-    return CCall(index, _current_stream(index), None if variant is None else variant.encode())
+    return CCall(index, current_stream(index), None if variant is None else variant.encode())
 
 
 def add_workspace(call: CCall, size: int) -> torch.Tensor:
     """Give the call scratch memory. Keep the result alive until the call has returned."""
-    workspace = torch.empty(size, dtype=torch.uint8, device=torch.device("cuda", call.device))
+    workspace = torch.empty(size, dtype=torch.uint8, device=_cuda(call.device))
     call.workspace, call.workspace_bytes = workspace.data_ptr(), size
     return workspace
 
 
+def is_aligned(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and tensor.data_ptr() % 16 == 0
+
+
 def aligned(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor if it is contiguous and aligned to 16 bytes, else such a copy. Keep it alive."""
-    if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
-        return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
+    return tensor if is_aligned(tensor) else tensor.clone(memory_format=torch.contiguous_format)
 
 
 def aligned_operand(q: Operand) -> Operand:

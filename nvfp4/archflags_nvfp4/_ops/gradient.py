@@ -16,7 +16,7 @@ from .matmul_problems import GroupedLinear, Linear, flatten
 
 
 def wants_gradient(x: Tensor) -> bool:
-    if not torch.compiler.is_compiling() and unpack_dual(x).tangent is not None:
+    if not torch.compiler.is_compiling() and unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
         raise RuntimeError("an NVFP4 matmul has no forward-mode derivative; use the backward pass")
     return x.requires_grad
 

@@ -16,7 +16,7 @@ from .._abi import matmul as abi
 from .._abi.base import CTensor
 from .._format.tensor import Operand
 from .calls import DTYPES, add_workspace, address, aligned, aligned_operand, c_tensor, make_call
-from .matmul_problems import Gemm, GroupedGemm, GroupedLinear, Linear
+from .matmul_problems import Gemm, GroupedGemm, GroupedLinear, Linear, LinearFp8
 
 # What to do with the finished structs: launch them, or ask who would take them.
 Use = Callable[[abi.Op, ctypes.Structure, Tensor, str | None], None]
@@ -61,7 +61,7 @@ def linear(p: Linear, out: Tensor, use: Use = launch) -> None:
         dtype=DTYPES[out.dtype],
         splits=p.splits,
     )
-    use(abi.linear, args, out, p.variant)
+    use(abi.linear_fp8 if isinstance(p, LinearFp8) else abi.linear, args, out, p.variant)
 
 
 def grouped_gemm(p: GroupedGemm, outs: Sequence[Tensor], use: Use = launch) -> None:

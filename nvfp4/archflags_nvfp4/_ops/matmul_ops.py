@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._format import matmul_reference as reference
 from . import matmul_cuda, pack
-from .matmul_problems import Gemm, GroupedGemm, GroupedLinear, Linear, Problem
+from .matmul_problems import Gemm, GroupedGemm, GroupedLinear, Linear, LinearFp8, Problem
 from .registry import Kernel, define, require_reference
 
 
@@ -58,6 +58,7 @@ def define_matmul(
 
 gemm = define_matmul(Gemm, on_cpu=_gemm_cpu, on_gpu=matmul_cuda.gemm)
 linear = define_matmul(Linear, on_cpu=_linear_cpu, on_gpu=matmul_cuda.linear)
+linear_fp8 = define_matmul(LinearFp8, on_cpu=_linear_cpu, on_gpu=matmul_cuda.linear)
 grouped_gemm = define_matmul(GroupedGemm, on_cpu=_grouped_gemm_cpu, on_gpu=matmul_cuda.grouped_gemm)
 grouped_linear = define_matmul(
     GroupedLinear, on_cpu=_grouped_linear_cpu, on_gpu=matmul_cuda.grouped_linear

@@ -167,6 +167,12 @@ class Linear:
         self.w.check(may_be_packed=True)
 
 
+class LinearFp8(Linear):
+    """It is exact wherever no FP8 kernel wants it, as on a CPU."""
+
+    SCHEMA: ClassVar = Linear.SCHEMA.replace("linear(", "linear_fp8(")
+
+
 @dataclass(slots=True)
 class GroupedGemm:
     SCHEMA: ClassVar = (

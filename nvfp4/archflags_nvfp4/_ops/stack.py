@@ -85,6 +85,7 @@ class Stack(NamedTuple):
     def check(self, name: str, experts: int) -> None:
         """Refuse parts that do not make one stack: a kernel would read past their ends."""
         height, factors = self.padded_rows, self.global_scales
+        parts: list[tuple[Tensor, torch.dtype, tuple[int, ...]]]
         parts = [(factors, torch.float32, (experts, self.matrices))]
         if self.is_packed != self.layout.startswith("packed"):
             raise ValueError(f"{name}'s scales do not fit its layout, {self.layout!r}")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._abi import base
-from .._abi.table import capability
+from .._abi.table import SHORTCUTS, capability
 from . import (
     experts_cuda,
     experts_ops,
@@ -25,6 +25,7 @@ from . import (
 _MATMULS: dict[object, tuple[type[matmul_problems.Problem], Callable[..., None]]] = {
     matmul_ops.gemm: (matmul_problems.Gemm, matmul_cuda.gemm),
     matmul_ops.linear: (matmul_problems.Linear, matmul_cuda.linear),
+    matmul_ops.linear_fp8: (matmul_problems.LinearFp8, matmul_cuda.linear),
     matmul_ops.grouped_gemm: (matmul_problems.GroupedGemm, matmul_cuda.grouped_gemm),
     matmul_ops.grouped_linear: (matmul_problems.GroupedLinear, matmul_cuda.grouped_linear),
     experts_ops.experts: (experts_problem.Experts, experts_cuda.experts),
@@ -87,6 +88,8 @@ class _Asking(torch.overrides.TorchFunctionMode):
         taker = next((name for name, reason in said.items() if reason is None), None)
         reasons = {name: reason.decode() for name, reason in said.items() if reason is not None}
         self.choices.append(Choice(op, taker, reasons))
+        if op in SHORTCUTS and taker is None and not variant:
+            self._ask(SHORTCUTS[op], args, like, variant)
 
 
 def which(

@@ -157,6 +157,26 @@ def _multiplies(
             _multiplies_packed(s, x, w)
 
 
+def _linear_fp8(x: Tensor, w: QuantizedTensor, bias: Tensor, variant: str | None) -> Tensor:
+    weight = pack.pack(operand(w)) if x.is_cuda else operand(w)
+    problem = matmul_problems.LinearFp8(x, weight, w.rows, w.cols, bias, variant)
+    out: Tensor = matmul_ops.linear_fp8(*problem.flat())
+    return out
+
+
+def _multiplies_in_fp8(s: Subject, mnk: tuple[int, int, int], dtype: torch.dtype) -> None:
+    """On operands that FP8 holds exactly. Its tensor cores keep about 14 bits of a running sum."""
+    m, n, k = mnk
+    x = (s.normal(FP32, m, k) * 100).clamp(-448, 448).to(torch.float8_e4m3fn).float()
+    x[:, 0] = 448
+    x = (x * 2.0 ** torch.randint(-10, -5, (m, 1), generator=s.random)).to(dtype)
+    w, bias = s.nvfp4(n, k), s.normal(dtype, n)
+    w.scales &= 0x78  # powers of two
+    out, left, right = s.run(_linear_fp8, x, w, bias).cpu(), _exact(x), _exact(w)
+    expected, typical = left @ right.T + bias, (left.square() @ right.square().T).sqrt()
+    _report("outputs", (out - expected).abs() <= typical / 16 + expected.abs() / 64, out, expected)
+
+
 def _multiplies_groups(s: Subject, shapes: list[tuple[int, int, int]], dtype: torch.dtype) -> None:
     a, b = [s.nvfp4(m, k) for m, _, k in shapes], [s.nvfp4(n, k) for _, n, k in shapes]
     for out, left, right in zip(s.run(matmul.grouped_gemm, a, b, dtype), a, b, strict=True):
@@ -232,6 +252,11 @@ CASES: dict[str, list[Case]] = {
     ],
     "gemm": list(_matmul_cases("gemm")),
     "linear": list(_matmul_cases("linear")),
+    "linear_fp8": [
+        partial(_multiplies_in_fp8, mnk=(5, 130, 48), dtype=FP16),
+        partial(_multiplies_in_fp8, mnk=(300, 136, 4112), dtype=BF16),
+        partial(_multiplies_in_fp8, mnk=(1100, 3592, 144), dtype=BF16),  # several tiles for an SM
+    ],
     "grouped_gemm": [
         partial(_multiplies_groups, shapes=[(0, 64, 64), (128, 64, 64), (0, 64, 64)], dtype=BF16),
         partial(_multiplies_groups, shapes=[(3, 12, 48), (130, 130, 464)], dtype=FP16),

@@ -151,7 +151,7 @@ def test_it_packs_only_for_a_variant_that_is_enabled(monkeypatch):
 def test_only_a_call_that_nothing_observes_skips_the_dispatcher():
     x = torch.ones(1)
     assert is_unobserved(x) and not is_unobserved(x, x.clone().requires_grad_())
-    assert not is_unobserved(x, torch.nn.Parameter(x, False))
+    assert not is_unobserved(x, x.as_subclass(type("Mine", (torch.Tensor,), {})))
     for context in TorchDispatchMode, torch.overrides.BaseTorchFunctionMode, forward_ad.dual_level:
         with context():
             assert not is_unobserved(x)
