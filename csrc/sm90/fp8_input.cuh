@@ -16,6 +16,9 @@ using namespace nvfp4;
 
 constexpr int kRoundThreads = 256;
 
+// The weights are divided by this. The rows' scales restore it, as a global scale could overflow.
+constexpr float kFp8Restore = 8.0f;
+
 struct RowsToRound {
   const uint4* x;
   uint4* codes;
@@ -51,7 +54,7 @@ __global__ void __launch_bounds__(kRoundThreads) round_rows_kernel(const RowsToR
   const float amax = widen_pair<kType>(largest).x;
   const float scale = isfinite(amax) ? fmaxf(amax / 448.0f, 0x1p-120f) : __int_as_float(0x7FC00000);
   const float factor = 1.0f / scale;
-  if (threadIdx.x == 0) rows.scales[blockIdx.x] = scale;
+  if (threadIdx.x == 0) rows.scales[blockIdx.x] = kFp8Restore * scale;
 
   const auto round = [&](uint32_t bits) -> uint32_t {
     const float2 pair = widen_pair<kType>(bits);

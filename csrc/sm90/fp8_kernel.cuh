@@ -7,6 +7,7 @@
 
 #include <cuda_fp8.h>
 
+#include "sm90/fp8_input.cuh"
 #include "sm90/mainloop.cuh"
 #include "sm90/output.cuh"
 
@@ -20,8 +21,6 @@ struct Fp8Tile : Tile<256> {
   static constexpr int kWBytes = kChunks * kChunkBytes;
   static constexpr int kStageBytes = kXBytes + kWBytes;
 };
-
-constexpr float kFp8Restore = 8.0f;
 
 // Between two calls of set_aside. If all products have one sign, a sum loses 3% in this many. Half
 // as many would lose 1.3%, and take 4% longer.
@@ -128,7 +127,7 @@ __device__ __forceinline__ void consume_fp8(const Fp8Arguments& args, Ring<Fp8Ti
     }
     if (tile + gridDim.x >= args.schedule.tiles()) let_next_kernel_start();
 
-    const Output output(args, token, place.panel, kFp8Restore * args.epilogue.scale());
+    const Output output(args, token, place.panel, args.epilogue.scale());
     wait_for_copies<0>();
     __syncwarp();
 #pragma unroll

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -209,14 +210,12 @@ class Experts(ExpertsHolder):
         check_tensor("topk_ids", topk_ids)
         check_tensor("topk_weights", topk_weights)
         x = activations(x, "gemm")
-        out: Tensor
         if is_unobserved(x, topk_ids, topk_weights) and x.is_cuda and (run := self._launcher()):
-            out = run(x, topk_ids, topk_weights)
-            return out
+            return cast(ExpertsLauncher, run)(x, topk_ids, topk_weights)
         for source in x, topk_weights:
             wants_gradient(source)  # it refuses forward mode
         p = experts_problem.Experts(x, topk_ids, topk_weights, self._layer())
-        out = experts_ops.experts(*p.flat())
+        out: Tensor = experts_ops.experts(*p.flat())
         return out
 
     def _new_launcher(self) -> ExpertsLauncher:

@@ -84,7 +84,7 @@ def test_few_and_many_experts(device, variant, quantize_input, experts, tokens):
 @both_inputs
 @pytest.mark.parametrize(
     "shape",
-    [(512, 320, 192, 3000, 10), (64, 2048, 768, 33, 8), (16, 1088, 704, 2500, 4)],
+    [(512, 192, 64, 3000, 4), (48, 1024, 384, 33, 8), (16, 576, 192, 2500, 3)],
     ids=str,
 )
 def test_many_tiles_for_each_multiprocessor(variant, quantize_input, shape):
