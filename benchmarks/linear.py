@@ -11,10 +11,12 @@ import argparse
 import functools
 import importlib.metadata
 import json
+import os
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -26,7 +28,7 @@ from benchmarks.read_floor import read_bytes
 
 SHAPES = [(4096, 4096), (14336, 4096), (4096, 14336), (8192, 8192), (28672, 8192)]
 ROWS = [1, 16, 64, 256, 4096]
-FP8 = "Linear fp8"
+FP8, SLABS = "Linear fp8", "Linear without sm90"
 
 
 def humming_layers(w: nvfp4.QuantizedTensor, count: int) -> list[Callable[..., torch.Tensor]]:
@@ -59,6 +61,8 @@ def measure(n: int, k: int) -> list[dict[str, Any]]:
     weights, modules = copies(w, size), copies(nvfp4.Linear(w), size)
     peers, dense = humming_layers(w, len(weights)), copies(exact.bfloat16(), 2 * n * k)
     rounding = copies(nvfp4.Linear(w, quantize_input="fp8"), size)
+    with mock.patch.dict(os.environ, ARCHFLAGS_DISABLE="linear:sm90"):
+        unpacked = [nvfp4.Linear(w) for _ in range(2)]
     raw = copies(torch.cat([w.data.flatten(), w.scales.flatten()]), size)
     bind, results = functools.partial, []
     for m in ROWS:
@@ -72,6 +76,8 @@ def measure(n: int, k: int) -> list[dict[str, Any]]:
             ("linear", [bind(nvfp4.linear, x, weight) for weight in weights], of_x),
             ("gemm", [bind(nvfp4.gemm, a, weight) for weight in weights], of_a),
         ]
+        if m > 1024:  # in slabs, as on a GPU that is no Hopper
+            entries.append((SLABS, [bind(module, x) for module in unpacked], of_x))
         if why_no_torch_nvfp4() is None:
             unscaled = of_a / (a.global_scale * w.global_scale)
             entries.append(("torch NVFP4", [bind(torch_nvfp4, a, b) for b in weights], unscaled))
@@ -93,10 +99,12 @@ def report(results: list[dict[str, Any]]) -> None:
     def speed(ours: str, peer: str, m: int) -> str:
         times = [row["microseconds"] for row in results if row["m"] == m]
         times = [{FP8: t["Linear"], **t} for t in times]
+        if ours not in times[0]:
+            return ""
         return f"{statistics.geometric_mean(t[peer].median / t[ours].median for t in times):.2f}"
 
     pairs = [("Linear", "humming"), ("Linear", "cuBLAS bf16"), ("gemm", "cuBLAS bf16")]
-    pairs.append((FP8, "cuBLAS bf16"))
+    pairs += [(FP8, "cuBLAS bf16"), (SLABS, "cuBLAS bf16")]
     means = [(f"`{a}` over {b}", {f"M = {m}": speed(a, b, m) for m in ROWS}) for a, b in pairs]
     print_table("Speed, geometric mean", means)
     print_table("N × K | M", [("{n} × {k} | {m}".format(**r), r["microseconds"]) for r in results])

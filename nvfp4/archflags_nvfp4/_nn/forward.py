@@ -9,7 +9,7 @@ from .._abi import library
 from .._abi import matmul as abi
 from .._arguments import InputMode
 from .._format.tensor import Operand, Parts
-from .._ops import gradient, matmul_ops, quantize_ops
+from .._ops import gradient, matmul_ops, quantize_ops, slabs
 from .._ops.launchers import LinearLauncher, QuantizingLauncher
 from .._ops.matmul import activations
 from .._ops.matmul_problems import Gemm, Linear, check_activations
@@ -52,8 +52,11 @@ def forward(
         check_activations(x, cols)
         product = Gemm(_quantized(x, state), problem.w, bias, dtype)
         out = matmul_ops.gemm(*product.flat()).view(*x.shape[:-1], rows)
+    elif quantize_input == "fp8":
+        out = matmul_ops.linear_fp8(*problem.flat())
     else:
-        out = (matmul_ops.linear_fp8 if quantize_input else matmul_ops.linear)(*problem.flat())
+        may_decode = x.is_cuda and not problem.w.is_packed
+        out = (slabs.linear if may_decode else matmul_ops.linear)(*problem.flat())
     result = gradient.of_linear(out, problem)
 
     a, b = state.lora_a, state.lora_b

@@ -16,6 +16,7 @@ from .._abi import matmul, quantize
 from .._abi.base import CCall, CTensor, Layout
 from .._format.layout import scales_shape
 from .._format.tensor import Operand
+from . import slabs
 from .calls import DTYPES, add_workspace, aligned, c_tensor, current_stream
 from .matmul_cuda import launch
 from .matmul_problems import HALF_TYPES
@@ -49,6 +50,7 @@ class LinearLauncher(Launcher):
     def __init__(self, op: matmul.Op, w: Operand, shape: tuple[int, int]) -> None:
         super().__init__(op, w.data.device)
         self._rows, self._cols = shape
+        self._may_decode = op is matmul.linear and not w.is_packed
         self._args = self._template(c_tensor(w, shape=shape))
 
     def _template(self, w: CTensor) -> ctypes.Structure:
@@ -61,6 +63,8 @@ class LinearLauncher(Launcher):
         if code is None or not shape or shape[-1] != self._cols or x.get_device() != self._index:
             return None
         m, args = x.numel() // self._cols, type(self._args).from_buffer_copy(self._args)
+        if self._may_decode and slabs.pays(m, dtype):
+            return None
         if bias is not None:
             if bias.shape != (self._rows,) or bias.get_device() != self._index:
                 return None

@@ -20,6 +20,7 @@ from . import (
     matmul_problems,
     quantize_ops,
     quantize_problems,
+    slabs,
 )
 
 _MATMULS: dict[object, tuple[type[matmul_problems.Problem], Callable[..., None]]] = {
@@ -55,6 +56,9 @@ class _Asking(torch.overrides.TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if func is slabs.linear:  # it calls other ops
+            with self:
+                return slabs.multiply(*args)
         if func in _MATMULS:
             kind, describe = _MATMULS[func]
             product = kind.from_flat(*args)

@@ -108,7 +108,7 @@ def test_a_layer_rounds_only_the_calls_that_gain():
             check_rounded(out, x, w)
             assert 0.02 < (out - exact(x)).float().norm() / exact(x).float().norm() < 0.04
         else:
-            assert torch.equal(out, exact(x))
+            check(out, x, w)
         assert torch.equal(layer(x.requires_grad_()), out)  # through the dispatcher
 
 
