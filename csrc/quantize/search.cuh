@@ -34,7 +34,9 @@ __device__ __forceinline__ float squared_error(const float (&v)[kBlock], const T
 #pragma unroll
   for (int half = kBlock / 2; half > 0; half /= 2) {
 #pragma unroll
-    for (int i = 0; i < half; ++i) squares[i] = __fadd_rn(squares[i], squares[i + half]);
+    for (int i = 0; i < kBlock / 2; ++i) {
+      if (i < half) squares[i] = __fadd_rn(squares[i], squares[i + half]);
+    }
   }
   return squares[0];
 }
