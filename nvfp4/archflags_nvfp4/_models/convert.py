@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .._arguments import flag
-from .._format.constants import BLOCK
+from .._format.constants import BLOCK, FLT_MAX
 from .._format.tensor import QuantizedTensor
 from .._ops.calls import DTYPES
 from .._ops.quantize import quantize
@@ -131,7 +131,9 @@ def quantize_together(weights: Mapping[str, Tensor], search: bool) -> dict[str, 
         if not ends.isfinite().all():
             raise ValueError(f"{name} holds NaN or infinity, so it cannot be quantized")
         sizes.append(ends.abs().max().item())
-    return {name: quantize(w, max(sizes), "linear", search=search) for name, w in weights.items()}
+    # With the true amax the largest blocks have the largest scale, and no search could raise it.
+    amax = min(2 * max(sizes), FLT_MAX) if search else max(sizes)
+    return {name: quantize(w, amax, "linear", search=search) for name, w in weights.items()}
 
 
 def expert_groups(stack: Stack, first: Tensor, down: Tensor) -> list[dict[str, Tensor]]:

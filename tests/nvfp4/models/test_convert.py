@@ -117,6 +117,14 @@ def test_layers_that_servers_fuse_share_a_global_scale(tmp_path):
     assert distinct("q_proj", "o_proj") == distinct("experts.1.w1", "experts.1.w2") == 2
 
 
+def test_the_search_can_raise_the_largest_blocks_scale():
+    model = torch.nn.Sequential(torch.nn.Linear(16, 1))
+    model[0].weight.data = torch.tensor([[4.0] + [3.0] * 15])  # 4.5 is no code, but 3 is
+    expected = model[0].weight.detach().clone()
+    values = nvfp4.dequantize(nvfp4.quantize_model(model)[0].weight, torch.float32)
+    assert (values - expected).abs().max() < 0.2
+
+
 class Odd(torch.nn.Linear):
     def forward(self, x):
         return super().forward(x).relu()
