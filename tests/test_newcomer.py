@@ -79,12 +79,12 @@ def test_the_errors_page_shows_what_its_commands_print(cuda_13, tmp_path):
 
 
 NAME = r"(ARCHFLAGS_[A-Z0-9_]+)"
-# A read in Python, C++ or CMake, or a Python constant that holds the name for one.
+# A read in Python, C++ or CMake, or a Python variable that holds the name for one.
 READS = [
     rf"""(?:environ(?:\.get)?|getenv|variable)\s*[(\[]\s*["']{NAME}["']""",
     rf"ENV\{{{NAME}\}}",
     rf"_environment\(\w+ {NAME}\)",
-    rf"""(?m)^\w+(?:: \w+)? = ["']{NAME}["']""",
+    rf"""(?m)^ *\w+(?:: \w+)? = ["']{NAME}["']""",
 ]
 
 
