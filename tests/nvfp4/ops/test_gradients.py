@@ -201,6 +201,7 @@ def test_opcheck_of_every_op_that_no_other_test_checks(device):
 
     elsewhere = "quantize quantize_searched quantize_both split_quantize dequantize"
     elsewhere += " gemm linear grouped_gemm grouped_linear"
+    elsewhere += " linear_fp8 linear_by_slabs experts experts_backward"
     names = [name for name in torch._C._dispatch_get_all_op_names() if "archflags_nvfp4::" in name]
     unchecked = {name.partition("::")[2] for name in names} - {*calls, *elsewhere.split(), "unpack"}
     assert unchecked == {"refuse_gradient"}  # it only raises
