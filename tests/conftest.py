@@ -22,6 +22,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    # The longest file starts first, so that no worker is left running alone.
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/simulator/test_rows.py"))
     if not config.getoption("--slow"):
         slow = [item for item in items if item.get_closest_marker("slow")]
         config.hook.pytest_deselected(items=slow)
