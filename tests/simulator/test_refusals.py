@@ -12,7 +12,7 @@ UNKNOWN = {
     "add.ftz.f32 %r0, %r1, %r1;": "the modifier .ftz is not modelled",
     "add.rz.f32 %r0, %r1, %r1;": "the modifier .rz is not modelled",
     "add.f64 %r0, %r1, %r1;": "its type is not modelled",
-    "div.approx.f32 %r0, %r1, %r1;": "the modifier .approx is not modelled",
+    "div.full.f32 %r0, %r1, %r1;": "the modifier .full is not modelled",
     "ld.local.u32 %r0, [%r1];": "the modifier .local is not modelled",
     "ld.acquire.gpu.u32 %r0, [global];": "the modifier .acquire is not modelled",
     "ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%r0}, [data];": "modifier .trans",

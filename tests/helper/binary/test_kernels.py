@@ -97,13 +97,13 @@ def test_our_library_has_no_stub_and_its_mmas_are_found(library):
     ours = [code for image, code in found if image.startswith("sm_")]
     # One kernel of each kind is disassembled: all of them would take many seconds.
     sample = {kernel.uses: kernel.name for code in ours for kernel in code.kernels}
-    mnemonics = {"wgmma": "HGMMA", "tcgen05": "UTCOMMA", "nvfp4_mma_sync": "OMMA"}
+    features = {"HGMMA": "wgmma", "QGMMA": "wgmma", "UTCOMMA": "tcgen05", "OMMA": "nvfp4_mma_sync"}
     checked = set()
     for image, functions in disassembly(library, "-fun", ",".join(sample.values())):
         check_against_listing(image, functions)
         for name, instructions in functions.items():
             listed = {each.mnemonic.split(".")[0] for each in instructions}
-            uses = frozenset(feature for feature in mnemonics if mnemonics[feature] in listed)
+            uses = frozenset(features[mnemonic] for mnemonic in features.keys() & listed)
             assert sample[uses] == name
             checked.add(uses)
     assert checked == set(sample)
