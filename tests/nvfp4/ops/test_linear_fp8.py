@@ -17,7 +17,8 @@ from tests.nvfp4.products import HALF_TYPES, Random, check, guarded, guarded_all
 from tests.nvfp4.sanitizer import clean_output
 from tests.nvfp4.variants import variants
 
-every_kernel = pytest.mark.parametrize("variant", variants("linear_fp8"))
+ABSENT = pytest.param(None, marks=pytest.mark.skip(reason="no GPU here loads linear_fp8"))
+every_kernel = pytest.mark.parametrize("variant", variants("linear_fp8") or [ABSENT])
 
 
 def run(x, w, bias, variant):
