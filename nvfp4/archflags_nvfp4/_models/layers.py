@@ -19,6 +19,7 @@ from .._nn.checkpoint import CheckpointLayer, read_layer, warn_of_uncalibrated
 from .._nn.conventions import BLOCK_SCALES, INPUT_SCALES, WRITTEN
 from .convert import untie
 from .files import Shards
+from .joined import Joined
 from .modules import Fp8Linear, ModelLinear, Stack, linear_shape, stack_of
 from .names import Names, Place
 
@@ -94,27 +95,6 @@ def _check_shape(stored: str, actual: tuple[int, ...], expected: tuple[int, ...]
         )
 
 
-def _of_expert(
-    stored: str, tensors: dict[str, Tensor], expert: int, count: int, rows: int
-) -> dict[str, Tensor]:
-    """Its slices of a stack. ModelOpt transposes the codes and scales where the model does."""
-    scales = tensors.get(BLOCK_SCALES)
-    transposed = scales is not None and scales.dim() == 3 and scales.shape[1] != rows
-    slices = {}
-    for key, tensor in tensors.items():
-        if tensor.numel() > 1 and len(tensor) != count:
-            raise ValueError(f"the {key} of {stored} is {tuple(tensor.shape)}, for {count} experts")
-        own = tensor if tensor.numel() == 1 and tensor.dim() < 2 else tensor[expert % len(tensor)]
-        slices[key] = own.T if transposed and tensor.dim() == 3 and own.numel() > 2 else own
-    return slices
-
-
-def _half(tensors: dict[str, Tensor], role: str) -> dict[str, Tensor]:
-    """Gate or up of a fused matrix. A global scale may be one for both, or one for each."""
-    index = ("gate", "up").index(role)
-    return {key: t if t.numel() == 1 else t.chunk(2)[index] for key, t in tensors.items()}
-
-
 class Loader:
     """`clear` takes the layers out of a model on the meta device, and `fill` puts ours in."""
 
@@ -128,6 +108,7 @@ class Loader:
         ] = {}  # a module's Stack, or its shape and whether it has a bias
         self._uncalibrated: list[str] = []
         self.names: dict[Place, str] = {}
+        self.joined: dict[str, Joined] = {}
         self.unused = {
             name: self.shards[name].clone() for name in self.shards if _CACHE_SCALE.fullmatch(name)
         }
@@ -216,7 +197,8 @@ class Loader:
         _check_shape(stored, layer.weight.shape, shape)
         for key, tensor in tensors.items():
             uncalibrated = key in INPUT_SCALES and layer.input_scale is None
-            if uncalibrated or key not in (*conventions.APPLIED, "bias"):
+            is_unused = uncalibrated or key not in (*conventions.APPLIED, "bias")
+            if is_unused and stored not in self.joined:  # which keeps its own
                 self.unused[f"{stored}.{key}"] = tensor.clone()
             self._uncalibrated += [f"{stored}.{key}"] * uncalibrated
         return layer
@@ -261,6 +243,13 @@ class Loader:
                         raise ValueError(f"{stored} is left over: the model has no place for it")
                     sources[role, expert] = stored
             self.names[place] = stored
+            if place.expert is None or place.role == "gate_up":
+                forms = Joined.forms_of(self._tensors(stored))
+                count = stack.count if place.expert is None else None
+                fused, rows = place.role == "gate_up", stack.shape(role)[0]
+                self.joined[stored] = Joined(
+                    stored, self._layers[stored], forms, count, fused, rows
+                )
         new = stack.empty(device, self.convention, self._quantizes_input(places, device))
         for expert in range(stack.count):
             found = {}
@@ -270,12 +259,9 @@ class Loader:
                         f"the checkpoint lacks NVFP4 tensors for {name}.{expert}.{role}_proj"
                     )
                 stored, shape = sources[role, expert], stack.shape(role)
-                tensors, fused = self._tensors(stored), places[stored].role == "gate_up"
-                if places[stored].expert is None:
-                    tensors = _of_expert(
-                        stored, tensors, expert, stack.count, shape[0] * (1 + fused)
-                    )
-                found[role] = self._read(stored, _half(tensors, role) if fused else tensors, shape)
+                tensors, joined = self._tensors(stored), self.joined.get(stored)
+                own = joined.views(tensors, role, expert) if joined else tensors
+                found[role] = self._read(stored, own, shape)
                 if extra := tensors.keys() & {"bias", *sum(conventions.TERMS.values(), ())}:
                     raise ValueError(
                         f"{stored}.{min(extra)} is not supported in a layer of experts"

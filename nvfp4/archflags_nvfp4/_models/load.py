@@ -40,7 +40,9 @@ class Quantizer(HfQuantizer):
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
         loader = vars(self).pop("_loader")
         loader.fill(model)
-        origin = Origin(loader.names, loader.unused, loader.convention, self._documents)
+        origin = Origin(
+            loader.names, loader.unused, loader.convention, self._documents, loader.joined
+        )
         setattr(model, ORIGIN, origin)
         return model
 

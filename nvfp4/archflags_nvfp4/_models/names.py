@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
 
+from .joined import Joined
+
 _ROLES = {
     **dict.fromkeys(["gate_proj", "w1"], "gate"),
     **dict.fromkeys(["up_proj", "w3"], "up"),
@@ -66,6 +68,7 @@ class Origin(NamedTuple):
     unused: Mapping[str, Any]  # tensors that no layer needs, by their stored names
     convention: str
     documents: Mapping[str, Any]  # the quantization's own config, and ModelOpt's file if any
+    joined: Mapping[str, Joined]  # by their stored names
 
 
 ORIGIN = "_nvfp4_origin"  # the model's attribute

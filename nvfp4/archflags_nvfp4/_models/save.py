@@ -22,6 +22,8 @@ from . import configs, files
 from .modules import Fp8Linear
 from .names import ORIGIN, Origin, Place
 
+_ROLES = "gate", "up", "down"
+
 
 def _stored_key(model: Any, key: str, tensor: Tensor) -> list[str]:
     return list(revert_weight_conversion(model, {key: tensor}))
@@ -40,7 +42,7 @@ def _expert_names(model: Any, name: str) -> tuple[str, dict[str, str]]:
         return key.removesuffix(".0.w2.weight"), {"gate": "w1", "up": "w3", "down": "w2"}
     usual = re.fullmatch(r"(.+?)(\.0\.down_proj\.weight|\.down_proj)", key)
     prefix = usual[1] if usual else name
-    return prefix, {role: f"{role}_proj" for role in ("gate", "up", "down")}
+    return prefix, {role: f"{role}_proj" for role in _ROLES}
 
 
 def _layers(
@@ -54,6 +56,25 @@ def _layers(
         for (role, last), layer in zip(spelled.items(), module.get_expert(expert), strict=True):
             if layer is not None:
                 yield known.get(Place(name, role, expert)) or f"{prefix}.{expert}.{last}", layer
+
+
+def _experts_as_loaded(name: str, module: Experts, origin: Origin) -> Iterator[dict[str, Tensor]]:
+    for place, stored in origin.names.items():
+        if place.module != name:
+            continue
+        experts = range(module.num_experts) if place.expert is None else [place.expert]
+        layers = {
+            (role, expert): layer
+            for expert in experts
+            for role, layer in zip(_ROLES, module.get_expert(expert), strict=True)
+            if layer is not None and role in str(place.role).split("_")
+        }
+        if joined := origin.joined.get(stored):
+            yield joined.join(
+                {at: write_layer(v, "", origin.convention) for at, v in layers.items()}
+            )
+        else:
+            yield from (write_layer(layer, stored, origin.convention) for layer in layers.values())
 
 
 def ignored(model: Any, quantized: set[str]) -> list[str]:
@@ -113,13 +134,12 @@ def save_model(
     ours = {n: m for n, m in modules.items() if isinstance(m, (Linear, Experts, Fp8Linear))}
     if not ours:
         raise ValueError("the model has no NVFP4 layer; call quantize_model() on it first")
-    origin = getattr(model, ORIGIN, None) or Origin({}, {}, "", {})
+    origin = getattr(model, ORIGIN, None) or Origin({}, {}, "", {}, {})
     # A checkpoint's own config holds while its convention and its set of layers do.
     as_loaded = origin.convention == convention and ours.keys() == {p.module for p in origin.names}
-    # Experts that were stacked or fused are written singly, so their config no longer holds.
-    as_loaded &= all(
-        p.role is None or (p.expert is not None and p.role != "gate_up") for p in origin.names
-    )
+    # Only a checkpoint's own config describes experts that are not stored singly.
+    joined = origin.joined if as_loaded and origin.documents else {}
+    rejoined = {place.module for place, stored in origin.names.items() if stored in joined}
     calibrated = {}
     with files.Writer(folder) as writer:
         for key, tensor in _float_tensors(model, set(ours)).items():
@@ -132,6 +152,10 @@ def save_model(
                         f"convention={origin.convention!r}"
                     )
                 writer.add(module.state_dict(prefix=f"{origin.names[Place(name)]}."))
+                continue
+            if name in rejoined and isinstance(module, Experts):
+                for tensors in _experts_as_loaded(name, module, origin):
+                    writer.add(tensors)
                 continue
             for stored, layer in _layers(model, name, module, origin.names):
                 if (

@@ -78,7 +78,7 @@ def test_compressed_tensors_reads_our_experts(name, tmp_path):
 
 
 @on_each_device
-@pytest.mark.parametrize("name", [name for name in PRODUCED if "llama4" not in name])
+@pytest.mark.parametrize("name", PRODUCED)
 def test_a_loaded_checkpoint_saves_back_with_the_same_bytes(name, device, tmp_path):
     settings = config_of(DATA / name)["quantization_config"]
     nvfp4.save_model(nvfp4.load_model(DATA / name, device), tmp_path, settings["quant_method"])
@@ -91,7 +91,7 @@ def test_a_loaded_checkpoint_saves_back_with_the_same_bytes(name, device, tmp_pa
     [
         ("dense-modelopt", "compressed-tensors"),
         ("moe-compressed-tensors", "modelopt"),
-        ("llama4-modelopt", "modelopt"),
+        ("llama4-modelopt", "compressed-tensors"),
     ],
 )
 def test_a_checkpoint_in_another_form_keeps_its_activation_scales(name, convention, tmp_path):
@@ -101,6 +101,22 @@ def test_a_checkpoint_in_another_form_keeps_its_activation_scales(name, conventi
     assert group["input_activations"]["num_bits"] == 4
     assert (tmp_path / "hf_quant_config.json").exists() == (convention == "modelopt")
     assert_near(logits(nvfp4.load_model(tmp_path, "cpu", quantize_input=True)), logits(model))
+
+
+def test_a_changed_expert_is_saved_in_its_stack_or_refused(tmp_path):
+    model = nvfp4.load_model(DATA / "llama4-modelopt", "cpu")
+    experts = next(module for module in model.modules() if isinstance(module, nvfp4.Experts))
+    before = logits(model)
+    first, second = experts.get_expert(0), experts.get_expert(1)
+    experts.set_expert(0, *second)
+    experts.set_expert(1, *first)
+    nvfp4.save_model(model, tmp_path / "swapped", "modelopt")
+    saved = logits(nvfp4.load_model(tmp_path / "swapped", "cpu"))
+    assert torch.equal(saved, logits(model)) and not torch.equal(saved, before)
+
+    experts.set_expert(0, *(nvfp4.quantize(torch.randn(each.weight.shape)) for each in first))
+    with pytest.raises(ValueError, match=r"no longer agree on .*weight_scale_2"):
+        nvfp4.save_model(model, tmp_path / "changed", "modelopt")
 
 
 def test_layers_that_servers_fuse_share_a_global_scale(tmp_path):
