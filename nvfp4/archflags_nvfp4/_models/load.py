@@ -53,6 +53,10 @@ class Quantizer(HfQuantizer):
     def is_trainable(self) -> bool:
         return True  # with adapters
 
+    @property
+    def is_compileable(self) -> bool:
+        return True  # or generate() would stay eager with a static cache
+
 
 # compressed-tensors' name is transformers' own, and ModelOpt may have claimed its own by now.
 for _name in _METHOD, "modelopt":

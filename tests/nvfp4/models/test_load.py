@@ -66,6 +66,29 @@ def test_a_device_map_may_cut_a_model_between_our_layers():
     assert_near(logits(model), logits(load_model(DENSE)))
 
 
+@on_each_device
+@pytest.mark.parametrize("name", [DENSE.name, MOE.name, "qwen2-fp8-compressed-tensors"])
+def test_generate_compiles_a_step_as_one_graph(name, device):
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph.forward
+
+    compiling = transformers.CompileConfig(fullgraph=True, backend=backend, mode=None)
+    compiling._compile_all_devices = True
+    model = load_model(DATA / name, device)
+
+    def last_logits(**settings):
+        settings |= {"output_logits": True, "return_dict_in_generate": True, "do_sample": False}
+        settings |= {"max_new_tokens": 3, "min_new_tokens": 3, "cache_implementation": "static"}
+        return model.generate(TOKENS.to(device), **settings).logits[-1]
+
+    torch.compiler.reset()
+    assert_near(last_logits(compile_config=compiling), last_logits(disable_compile=True))
+    assert len(graphs) == 1 and "archflags_nvfp4" in graphs[0].code
+
+
 def test_from_pretrained_takes_modelopts_name():
     model = transformers.AutoModelForCausalLM.from_pretrained(DENSE)
     assert isinstance(model.model.layers[0].mlp.up_proj, nvfp4.Linear)
