@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
 
+from .._nn.linear import Linear
 from .joined import Joined
 
 _ROLES = {
@@ -29,10 +30,22 @@ class Place(NamedTuple):
     expert: int | None = None  # with a role, None stands for all of them, stacked
 
 
+def _own_tensors(module: Any) -> list[str]:
+    if isinstance(module, Linear):
+        return ["weight"]
+    tensors = module._parameters | module._buffers
+    return [key for key, tensor in tensors.items() if tensor is not None]
+
+
 class Names:
     def __init__(self, model: Any) -> None:
-        self._model, self._keys = model, dict.fromkeys(model.state_dict(), True)
-        self._keys |= dict.fromkeys(dict(model.named_parameters(remove_duplicate=False)), True)
+        self._model = model
+        # Not the state dict, which in a quantized model would copy every packed weight.
+        self._keys = {
+            f"{name}.{key}".removeprefix("."): True
+            for name, module in model.named_modules(remove_duplicate=False)
+            for key in _own_tensors(module)
+        }
         rules = get_model_conversion_mapping(model)
         self._renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
         self._converters = [rule for rule in rules if isinstance(rule, WeightConverter)]

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,24 +20,37 @@ from .._nn.experts import Experts
 from .._nn.linear import Linear
 from . import configs, files
 from .modules import Fp8Linear
-from .names import ORIGIN, Origin, Place
+from .names import ORIGIN, Names, Origin, Place
 
 _ROLES = "gate", "up", "down"
 
 
-def _stored_key(model: Any, key: str, tensor: Tensor) -> list[str]:
-    return list(revert_weight_conversion(model, {key: tensor}))
+def _stored_keys(model: Any, key: str, shape: Sequence[int]) -> list[str]:
+    return list(revert_weight_conversion(model, {key: torch.empty(shape, device="meta")}))
 
 
-def stored_name(model: Any, name: str) -> str:
-    """What transformers would call a module in a checkpoint."""
-    (key,) = _stored_key(model, f"{name}.weight", torch.empty(2, 2, device="meta"))
-    return key.removesuffix(".weight")
+def _stored_names(model: Any, name: str) -> list[str]:
+    """What transformers would call a module in a checkpoint, where it may be cut in several."""
+    shape = getattr(getattr(model.get_submodule(name), "weight", None), "shape", (2, 2))
+    return [key.removesuffix(".weight") for key in _stored_keys(model, f"{name}.weight", shape)]
 
 
-def _expert_names(model: Any, name: str) -> tuple[str, dict[str, str]]:
-    """A layer's prefix in a checkpoint, and what that calls an expert's matrices."""
-    (key,) = _stored_key(model, f"{name}.down_proj", torch.empty(1, 2, 2, device="meta"))
+def _original_names(model: Any, linears: Iterable[str]) -> dict[Place, str] | None:
+    """None if the architecture's first checkpoints join, cut or turn one of these matrices.
+
+    That cannot be done to an NVFP4 matrix. transformers also reads a model by its modules' names.
+    """
+    names, found = Names(model), {}
+    for name in linears:
+        stored, *others = _stored_names(model, name)
+        if others or names.place(stored) != Place(name):
+            return None
+        found[Place(name)] = stored
+    return found
+
+
+def _expert_names(name: str, key: str) -> tuple[str, dict[str, str]]:
+    """A layer's prefix and its matrices' names, from the stored key of the first expert's down."""
     if key.endswith(".0.w2.weight"):
         return key.removesuffix(".0.w2.weight"), {"gate": "w1", "up": "w3", "down": "w2"}
     usual = re.fullmatch(r"(.+?)(\.0\.down_proj\.weight|\.down_proj)", key)
@@ -46,12 +59,14 @@ def _expert_names(model: Any, name: str) -> tuple[str, dict[str, str]]:
 
 
 def _layers(
-    model: Any, name: str, module: Linear | Experts, known: dict[Place, str]
+    model: Any, name: str, module: Linear | Experts, known: Mapping[Place, str], renames: bool
 ) -> Iterator[tuple[str, CheckpointLayer]]:
     if isinstance(module, Linear):
-        yield known.get(Place(name)) or stored_name(model, name), read_layer(module.state_dict())
+        yield known.get(Place(name), name), read_layer(module.state_dict())
         return
-    prefix, spelled = _expert_names(model, name)
+    down = f"{name}.down_proj"
+    (key,) = _stored_keys(model, down, (1, 2, 2)) if renames else [down]
+    prefix, spelled = _expert_names(name, key)
     for expert in range(module.num_experts):
         for (role, last), layer in zip(spelled.items(), module.get_expert(expert), strict=True):
             if layer is not None:
@@ -86,7 +101,7 @@ def ignored(model: Any, quantized: set[str]) -> list[str]:
         and not isinstance(module, torch.nn.Embedding)
         and any(parameter.dim() > 1 for parameter in module.parameters(recurse=False))
     ]
-    return list(dict.fromkeys(each for name in names for each in (name, stored_name(model, name))))
+    return list(dict.fromkeys(each for n in names for each in (n, *_stored_names(model, n))))
 
 
 def _float_tensors(model: Any, ours: set[str]) -> dict[str, Tensor]:
@@ -101,7 +116,7 @@ def _float_tensors(model: Any, ours: set[str]) -> dict[str, Tensor]:
     for name, tensor in tensors.items():
         if tensor.is_meta:
             raise ValueError(f"{name} is on the meta device; load the whole model before saving it")
-    return dict(revert_weight_conversion(model, {name: t.detach() for name, t in tensors.items()}))
+    return {name: tensor.detach() for name, tensor in tensors.items()}
 
 
 def _source(model: Any) -> Path | None:
@@ -140,9 +155,12 @@ def save_model(
     # Only a checkpoint's own config describes experts that are not stored singly.
     joined = origin.joined if as_loaded and origin.documents else {}
     rejoined = {place.module for place, stored in origin.names.items() if stored in joined}
+    original = _original_names(model, [n for n, m in ours.items() if isinstance(m, Linear)])
+    known, renames = (original or {}) | origin.names, original is not None
     calibrated = {}
     with files.Writer(folder) as writer:
-        for key, tensor in _float_tensors(model, set(ours)).items():
+        floats = _float_tensors(model, set(ours))
+        for key, tensor in (revert_weight_conversion(model, floats) if renames else floats).items():
             writer.add({key: tensor})
         for name, module in ours.items():
             if isinstance(module, Fp8Linear):
@@ -157,7 +175,7 @@ def save_model(
                 for tensors in _experts_as_loaded(name, module, origin):
                     writer.add(tensors)
                 continue
-            for stored, layer in _layers(model, name, module, origin.names):
+            for stored, layer in _layers(model, name, module, known, renames):
                 if (
                     convention != "modelopt"
                     and not as_loaded

@@ -3,10 +3,12 @@
 import json
 import re
 
+import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+import archflags_nvfp4 as nvfp4
 from tests.tools import ROOT
 
 DATA = ROOT / "tests/data/checkpoints"
@@ -68,6 +70,10 @@ def decoded(tensors):
     return plain
 
 
+def quantized(model):
+    return {n for n, m in model.named_modules() if isinstance(m, (nvfp4.Linear, nvfp4.Experts))}
+
+
 def logits(model):
     with torch.no_grad():
         return model(TOKENS.to(model.device)).logits.float().cpu()
@@ -107,9 +113,11 @@ SIZES = {
 
 def tiny(name, **sizes):
     """Every token takes every expert, so that no rounding can change a router's choice."""
+    if name not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"transformers {transformers.__version__} has no {name}")
     torch.manual_seed(0)
     shared = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
     shared |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16}
     shared |= {"initializer_range": 0.1, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-    config = transformers.AutoConfig.for_model(name, **shared | SIZES[name] | sizes)
+    config = transformers.AutoConfig.for_model(name, **shared | SIZES.get(name, {}) | sizes)
     return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()

@@ -19,15 +19,12 @@ from tests.nvfp4.models.folders import (
     config_of,
     decoded_logits,
     logits,
+    quantized,
     tensors_of,
     tiny,
     write,
 )
 from tests.nvfp4.nn.layers import assert_same_bytes, conventions, on_each_device
-
-
-def quantized(model):
-    return {n for n, m in model.named_modules() if isinstance(m, (nvfp4.Linear, nvfp4.Experts))}
 
 
 @on_each_device

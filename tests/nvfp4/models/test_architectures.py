@@ -1,0 +1,38 @@
+"""Models whose checkpoints or modules are not laid out as Llama's."""
+
+import pytest
+import torch
+import transformers
+
+import archflags_nvfp4 as nvfp4
+from archflags_nvfp4.__main__ import main
+from tests.nvfp4.models.folders import assert_near, logits, quantized, tiny
+
+MOE = {"n_routed_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+MOE |= {"n_group": 1, "topk_group": 1, "first_k_dense_replace": 1, "num_hidden_layers": 2}
+DELTA = {"linear_key_head_dim": 16, "linear_value_head_dim": 16, "num_hidden_layers": 2}
+
+
+def convert(source, folder):
+    assert main(["quantize", str(source), str(folder), "--device=cpu"]) == 0
+    return nvfp4.load_model(folder, "cpu")
+
+
+@pytest.mark.parametrize(
+    "name, sizes, skip",
+    [
+        ("param2moe", MOE, ()),  # q, k and v are stored as one matrix
+        ("param2moe", MOE, "v_proj"),
+        ("olmo_hybrid", DELTA, ()),  # a convolution is stored as three
+    ],
+)
+def test_checkpoints_that_join_or_cut_a_models_tensors(name, sizes, skip, tmp_path):
+    tiny(name, **sizes).save_pretrained(tmp_path / "source")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "source")
+    before = logits(model)
+    nvfp4.save_model(nvfp4.quantize_model(model, skip), tmp_path / "saved")
+    loaded = nvfp4.load_model(tmp_path / "saved", "cpu")
+    assert quantized(loaded) == quantized(model)
+    assert_near(logits(loaded), logits(model))
+    converted = logits(convert(tmp_path / "source", tmp_path / "converted"))
+    assert 0.02 < (converted - before).norm() / before.norm() < 0.4
