@@ -72,14 +72,15 @@ class _Pending(torch.nn.Module):
     _is_hf_initialized = True
     room: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, old: torch.nn.Module, size: int) -> None:
         super().__init__()
+        # Some models initialize a layer from the module above, which reads its sizes and tensors.
+        # These are plain attributes on the meta device, so nothing is loaded or written.
+        public = {name: value for name, value in vars(old).items() if not name.startswith("_")}
+        vars(self).update(public | old._parameters)
+        for parameter in old.parameters():
+            parameter._is_hf_initialized = True  # type: ignore[attr-defined]
         self.register_buffer("room", torch.empty(size, dtype=torch.uint8, device="meta"), False)
-        # Some models initialize their layers' tensors from the module above.
-        for name in "weight", "bias":
-            stand_in: Any = torch.empty(1, 1, device="meta")
-            stand_in._is_hf_initialized = True
-            setattr(self, name, stand_in)
 
 
 def _has_fp4_cores(device: torch.device) -> bool:
@@ -136,7 +137,7 @@ class Loader:
             self._wanted[name] = stack or (shape, module.bias is not None)
             size = sum(parameter.numel() for parameter in module.parameters())
             is_fp8 = any(self._is_fp8(stored) for stored in places)
-            model.set_submodule(name, _Pending(size if is_fp8 else size * 9 // 16))
+            model.set_submodule(name, _Pending(module, size if is_fp8 else size * 9 // 16))
             untie(model, name)
             taken.add(rf"^{re.escape(name)}\.")
             stored, place = next(iter(places.items()))

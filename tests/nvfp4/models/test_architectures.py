@@ -36,3 +36,13 @@ def test_checkpoints_that_join_or_cut_a_models_tensors(name, sizes, skip, tmp_pa
     assert_near(logits(loaded), logits(model))
     converted = logits(convert(tmp_path / "source", tmp_path / "converted"))
     assert 0.02 < (converted - before).norm() / before.norm() < 0.4
+
+
+def test_a_model_that_initializes_its_layers_by_their_sizes(tmp_path):
+    sizes = {"conv_dim": [16], "conv_stride": [2], "conv_kernel": [4], "num_conv_pos_embeddings": 4}
+    sizes |= {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    model = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(num_hidden_layers=1, **sizes))
+    nvfp4.save_model(nvfp4.quantize_model(model.eval()), tmp_path)
+    loaded, sound = nvfp4.load_model(tmp_path, "cpu", torch.float32), torch.randn(1, 40)
+    assert "wav2vec2.feature_projection.projection" in quantized(loaded)
+    assert_near(loaded(sound).logits, model(sound).logits)
