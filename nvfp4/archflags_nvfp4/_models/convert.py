@@ -16,7 +16,7 @@ from .._format.constants import BLOCK, FLT_MAX
 from .._format.tensor import QuantizedTensor
 from .._ops.calls import DTYPES
 from .._ops.quantize import quantize
-from .modules import ModelLinear, Stack, is_transposed, linear_shape, stack_of
+from .modules import ModelLinear, Stack, is_transposed, linear_shape, stack_of, why_no_product
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
@@ -80,8 +80,8 @@ def _obstacle(module: torch.nn.Module, parent: torch.nn.Module, stack: Stack | N
     shape = linear_shape(module)
     if stack and stack.obstacle:
         return stack.obstacle
-    if isinstance(module, torch.nn.Linear) and type(module).forward is not torch.nn.Linear.forward:
-        return f"a {type(module).__name__} computes more than a product"
+    if reason := why_no_product(module):
+        return reason
     if module._forward_hooks or module._forward_pre_hooks or hasattr(module, "_hf_hook"):
         return "it has hooks, which a new layer would lose"
     if weight.dtype not in DTYPES:

@@ -20,7 +20,7 @@ from .._nn.conventions import BLOCK_SCALES, INPUT_SCALES, WRITTEN
 from .convert import untie
 from .files import Shards
 from .joined import Joined
-from .modules import Fp8Linear, ModelLinear, Stack, linear_shape, stack_of
+from .modules import Fp8Linear, ModelLinear, Stack, linear_shape, stack_of, why_no_product
 from .names import Names, Place
 
 _GLOBAL_SCALES = [each.global_scale for each in WRITTEN.values()]
@@ -129,8 +129,9 @@ class Loader:
         for name, places in self._modules.items():
             module = model.get_submodule(name)
             stack, shape = stack_of(module), linear_shape(module)
-            if stack.obstacle if stack else shape is None:
-                why = stack.obstacle if stack else f"it is a {type(module).__name__}"
+            why = stack.obstacle if stack else why_no_product(module)
+            if why or not (stack or shape):
+                why = why or f"it is a {type(module).__name__}"
                 raise ValueError(
                     f"{next(iter(places))} is quantized, which is not supported: {why}"
                 )

@@ -119,6 +119,15 @@ def linear_shape(module: torch.nn.Module) -> tuple[int, int] | None:
     return (cols, rows) if is_transposed(module) else (rows, cols)
 
 
+def why_no_product(module: torch.nn.Module) -> str | None:
+    """For a subclass of torch's layer with a forward of its own. Falcon's only spells it out."""
+    kind = type(module)
+    has_own = isinstance(module, torch.nn.Linear) and kind.forward is not torch.nn.Linear.forward
+    if has_own and kind.__name__ != "FalconLinear":
+        return f"a {kind.__name__} computes more than a product"
+    return None
+
+
 class Stack(NamedTuple):
     """transformers' module for a layer of experts, which holds them in two 3-D parameters."""
 

@@ -108,6 +108,7 @@ SIZES = {
     "llama4_text": {"num_local_experts": 2, "num_experts_per_tok": 2, "intermediate_size_mlp": 64},
     "granitemoe": {"num_local_experts": 2},
     "gpt2": {},
+    "falcon": {},
 }
 
 
@@ -118,6 +119,8 @@ def tiny(name, **sizes):
     torch.manual_seed(0)
     shared = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
     shared |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16}
+    if name == "falcon":  # it derives these
+        del shared["head_dim"], shared["num_key_value_heads"]
     shared |= {"initializer_range": 0.1, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(name, **shared | SIZES.get(name, {}) | sizes)
     return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()

@@ -6,7 +6,15 @@ import transformers
 
 import archflags_nvfp4 as nvfp4
 from archflags_nvfp4.__main__ import main
-from tests.nvfp4.models.folders import assert_near, logits, quantized, tiny
+from tests.nvfp4.models.folders import (
+    assert_near,
+    config_of,
+    logits,
+    quantized,
+    tensors_of,
+    tiny,
+    write,
+)
 
 MOE = {"n_routed_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 MOE |= {"n_group": 1, "topk_group": 1, "first_k_dense_replace": 1, "num_hidden_layers": 2}
@@ -46,3 +54,11 @@ def test_a_model_that_initializes_its_layers_by_their_sizes(tmp_path):
     loaded, sound = nvfp4.load_model(tmp_path, "cpu", torch.float32), torch.randn(1, 40)
     assert "wav2vec2.feature_projection.projection" in quantized(loaded)
     assert_near(loaded(sound).logits, model(sound).logits)
+
+
+def test_a_quantized_layer_with_a_forward_of_its_own_is_refused(tmp_path):
+    nvfp4.save_model(nvfp4.quantize_model(tiny("llama4_text")), tmp_path / "saved", "modelopt")
+    router, tensors = "model.layers.0.feed_forward.router", tensors_of(tmp_path / "saved")
+    tensors |= nvfp4.write_layer(nvfp4.quantize(tensors[f"{router}.weight"]), router)
+    with pytest.raises(ValueError, match=f"{router} is .* computes more than a product"):
+        nvfp4.load_model(write(tmp_path / "changed", config_of(tmp_path / "saved"), tensors), "cpu")
