@@ -62,3 +62,12 @@ def test_a_quantized_layer_with_a_forward_of_its_own_is_refused(tmp_path):
     tensors |= nvfp4.write_layer(nvfp4.quantize(tensors[f"{router}.weight"]), router)
     with pytest.raises(ValueError, match=f"{router} is .* computes more than a product"):
         nvfp4.load_model(write(tmp_path / "changed", config_of(tmp_path / "saved"), tensors), "cpu")
+
+
+@pytest.mark.parametrize("task", ["QuestionAnswering", "SequenceClassification", "MaskedLM"])
+def test_the_head_of_any_task_is_left_alone(task):
+    config = transformers.RobertaConfig(
+        vocab_size=64, hidden_size=32, num_attention_heads=2, num_hidden_layers=1
+    )
+    names = quantized(nvfp4.quantize_model(getattr(transformers, f"RobertaFor{task}")(config)))
+    assert len(names) == 6 and all(name.startswith("roberta.encoder.") for name in names)
