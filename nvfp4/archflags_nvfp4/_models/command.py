@@ -27,6 +27,8 @@ class _Source:
     def __init__(self, shards: files.Shards, model: Any) -> None:
         self._shards, self._model, names = shards, model, Names(model)
         self.stored: dict[Place, str] = {}
+        self.spare = [key for key in shards if names.is_spare(key)]
+        self.left_over = {key for key in shards if not names.has_place(key)} - {*self.spare}
         for key, (_, shape) in shards.headers.items():
             is_matrix = len(shape) == 3 or (len(shape) == 2 and key.endswith(".weight"))
             if is_matrix and (place := names.place(key.removesuffix(".weight"))):
@@ -126,19 +128,24 @@ def run(
                 progress.update(weights[name].numel())
         for key in shards:
             if key not in replaced:
-                writer.add({key: shards[key]})
+                if key not in matrices.left_over:
+                    writer.add({key: shards[key]})
                 progress.update(math.prod(shards.headers[key][1]))
         quantized = {place.module for place in places}
         settings = files.read_json(source / files.CONFIG)
         if any(f"{name}.weight" in skeleton.all_tied_weights_keys for name in quantized):
             settings["tie_word_embeddings"] = False
-        described = configs.describe(
-            convention, dict.fromkeys(layers, False), ignored(skeleton, quantized)
-        )
+        # A server may use what transformers does not, and must know that it is not quantized.
+        spare = [key for key in matrices.spare if len(shards.headers[key][1]) > 1]
+        ignore = ignored(skeleton, quantized) + [key.removesuffix(".weight") for key in spare]
+        described = configs.describe(convention, dict.fromkeys(layers, False), ignore)
         writer.finish(configs.documents(settings, described), source)
 
     for line in todo.report():
         print(line)
+    if matrices.left_over:
+        left_over = convert.listed(sorted(matrices.left_over))
+        print(f"Left out: {left_over}, since {kind.__name__} has no place for them.")
     error = math.sqrt(lost / (whole or 1))
     before = sum(path.stat().st_size for path in paths)
     print(

@@ -40,6 +40,10 @@ _FUSED_WITH = {name: group for group in _FUSED for name in group.split()}
 _HEADS = ("lm_head", "head", "classifier", "score")
 
 
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")
+
+
 class Plan(NamedTuple):
     groups: list[list[str]]  # of linear layers, by the global scale that they share
     stacks: dict[str, Stack]
@@ -50,8 +54,7 @@ class Plan(NamedTuple):
         for name, reason in self.left_alone.items():
             by_reason[reason].append(name)
         for reason, names in by_reason.items():
-            more = f" and {len(names) - 4} more" if names[4:] else ""
-            yield f"Left alone: {', '.join(names[:4])}{more}, since {reason}."
+            yield f"Left alone: {listed(names)}, since {reason}."
 
 
 def _matching(what: str, patterns: str | Iterable[str], names: list[str]) -> set[str]:

@@ -56,7 +56,7 @@ class Shards(Mapping[str, Tensor]):
     """The tensors of safetensors files, by name. Each is read when it is asked for."""
 
     def __init__(self, paths: Iterable[str | Path]) -> None:
-        self._paths: dict[str, Path] = {}
+        self.paths: dict[str, Path] = {}
         self.headers: dict[str, tuple[str, tuple[int, ...]]] = {}  # such as ("U8", (4, 8))
         self._path: Path | None = None
         self._file: Any = None
@@ -64,10 +64,10 @@ class Shards(Mapping[str, Tensor]):
         for path in map(Path, paths):
             file = self._open(path)
             for name in file.keys():  # noqa: SIM118 (it is no dict)
-                if name in self._paths:
-                    raise ValueError(f"{name} is in both {self._paths[name]} and {path}")
+                if name in self.paths:
+                    raise ValueError(f"{name} is in both {self.paths[name]} and {path}")
                 part = file.get_slice(name)
-                self._paths[name] = path
+                self.paths[name] = path
                 self.headers[name] = part.get_dtype(), tuple(part.get_shape())
 
     def _open(self, path: Path) -> Any:
@@ -80,18 +80,18 @@ class Shards(Mapping[str, Tensor]):
         return self._file
 
     def __getitem__(self, name: str) -> Tensor:
-        tensor: Tensor = self._open(self._paths[name]).get_tensor(name)
+        tensor: Tensor = self._open(self.paths[name]).get_tensor(name)
         self._mapped += tensor.nbytes
         return tensor
 
     def __contains__(self, name: object) -> bool:
-        return name in self._paths
+        return name in self.paths
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
+        return iter(self.paths)
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self.paths)
 
 
 class Writer:

@@ -110,6 +110,7 @@ class Loader:
         self._uncalibrated: list[str] = []
         self.names: dict[Place, str] = {}
         self.joined: dict[str, Joined] = {}
+        self.spare: dict[str, Path] = {}
         self.unused = {
             name: self.shards[name].clone() for name in self.shards if _CACHE_SCALE.fullmatch(name)
         }
@@ -117,14 +118,16 @@ class Loader:
     def clear(self, model: Any) -> None:
         conventions.check_no_rotation(self.shards)
         names = Names(model)
-        for stored in self._layers:
-            place = names.place(stored)
-            if place is None:
+        for stored in [*self._layers]:
+            if place := names.place(stored):
+                self._modules[place.module][stored] = place
+            elif names.is_spare(f"{stored}.weight"):
+                del self._layers[stored]
+            else:
                 raise ValueError(
                     f"{stored} is quantized, but {type(model).__name__} has no layer that takes "
                     "it as it is stored"
                 )
-            self._modules[place.module][stored] = place
         taken = {_CACHE_SCALE.pattern + "$"}
         for name, places in self._modules.items():
             module = model.get_submodule(name)
@@ -157,6 +160,8 @@ class Loader:
             (key, rearranged), shape = names.in_model(name), self.shards.headers[name][1]
             if ours.search(key):
                 raise ValueError(f"{name} is left over, or is not quantized as its layer is")
+            if names.is_spare(name):
+                self.spare[name] = self.shards.paths[name].resolve()
             if key in wanted and not rearranged and shape != wanted[key].shape:
                 raise ValueError(
                     f"{name} is {shape}, and the model's config asks for {tuple(wanted[key].shape)}"

@@ -41,7 +41,12 @@ class Quantizer(HfQuantizer):
         loader = vars(self).pop("_loader")
         loader.fill(model)
         origin = Origin(
-            loader.names, loader.unused, loader.convention, self._documents, loader.joined
+            loader.names,
+            loader.unused,
+            loader.convention,
+            self._documents,
+            loader.joined,
+            loader.spare,
         )
         setattr(model, ORIGIN, origin)
         return model

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from transformers.conversion_mapping import get_model_conversion_mapping
@@ -46,6 +47,7 @@ class Names:
             for name, module in model.named_modules(remove_duplicate=False)
             for key in _own_tensors(module)
         }
+        self._spare = [*(model._keys_to_ignore_on_load_unexpected or ())]
         rules = get_model_conversion_mapping(model)
         self._renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
         self._converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
@@ -57,6 +59,14 @@ class Names:
         if new not in self._keys and key in self._keys:
             return key, False
         return new, rule is not None
+
+    def has_place(self, key: str) -> bool:
+        return self.in_model(key)[0] in self._keys
+
+    def is_spare(self, key: str) -> bool:
+        """Whether the model's class expects it and has no use for it, as for a draft layer."""
+        name = self.in_model(key)[0]
+        return name not in self._keys and any(re.search(each, name) for each in self._spare)
 
     def place(self, stored: str) -> Place | None:
         """Of the layer whose tensors are `{stored}.weight` and so on, or `stored` if stacked."""
@@ -82,6 +92,7 @@ class Origin(NamedTuple):
     convention: str
     documents: Mapping[str, Any]  # the quantization's own config, and ModelOpt's file if any
     joined: Mapping[str, Joined]  # by their stored names
+    spare: Mapping[str, Path]  # tensors that transformers passes over, and the files they stay in
 
 
 ORIGIN = "_nvfp4_origin"  # the model's attribute

@@ -119,6 +119,20 @@ def _float_tensors(model: Any, ours: set[str]) -> dict[str, Tensor]:
     return {name: tensor.detach() for name, tensor in tensors.items()}
 
 
+def _copy_spare(spare: Mapping[str, Path], writer: files.Writer) -> None:
+    try:
+        shards = files.Shards(set(spare.values()))
+    except FileNotFoundError as error:
+        warnings.warn(
+            f"{len(spare)} tensors that transformers does not use, such as {min(spare)}, are not "
+            f"saved, since their file is gone: {error}",
+            stacklevel=3,
+        )
+        return
+    for name in sorted(spare):
+        writer.add({name: shards[name]})
+
+
 def _source(model: Any) -> Path | None:
     try:
         return files.find(model.name_or_path, weights=False) if model.name_or_path else None
@@ -149,7 +163,7 @@ def save_model(
     ours = {n: m for n, m in modules.items() if isinstance(m, (Linear, Experts, Fp8Linear))}
     if not ours:
         raise ValueError("the model has no NVFP4 layer; call quantize_model() on it first")
-    origin = getattr(model, ORIGIN, None) or Origin({}, {}, "", {}, {})
+    origin = getattr(model, ORIGIN, None) or Origin({}, {}, "", {}, {}, {})
     # A checkpoint's own config holds while its convention and its set of layers do.
     as_loaded = origin.convention == convention and ours.keys() == {p.module for p in origin.names}
     # Only a checkpoint's own config describes experts that are not stored singly.
@@ -189,6 +203,7 @@ def save_model(
                 writer.add(write_layer(layer, stored, convention))
         if as_loaded:
             writer.add(origin.unused)
+            _copy_spare(origin.spare, writer)
         quantization = (
             origin.documents
             if as_loaded and origin.documents

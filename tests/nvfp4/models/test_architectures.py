@@ -1,5 +1,7 @@
 """Models whose checkpoints or modules are not laid out as Llama's."""
 
+import shutil
+
 import pytest
 import torch
 import transformers
@@ -15,6 +17,7 @@ from tests.nvfp4.models.folders import (
     tiny,
     write,
 )
+from tests.nvfp4.nn.layers import assert_same_bytes
 
 MOE = {"n_routed_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
 MOE |= {"n_group": 1, "topk_group": 1, "first_k_dense_replace": 1, "num_hidden_layers": 2}
@@ -71,3 +74,43 @@ def test_the_head_of_any_task_is_left_alone(task):
     )
     names = quantized(nvfp4.quantize_model(getattr(transformers, f"RobertaFor{task}")(config)))
     assert len(names) == 6 and all(name.startswith("roberta.encoder.") for name in names)
+
+
+def test_the_command_leaves_out_what_could_not_be_loaded(tmp_path, capsys):
+    tiny("llama").save_pretrained(tmp_path / "plain")
+    tensors = tensors_of(tmp_path / "plain") | {"model.pooler.weight": torch.ones(32, 32)}
+    source = write(tmp_path / "source", config_of(tmp_path / "plain"), tensors)
+    model = convert(source, tmp_path / "out")
+    assert "Left out: model.pooler.weight, since LlamaForCausalLM has no" in capsys.readouterr().out
+    assert torch.equal(logits(model), logits(convert(tmp_path / "plain", tmp_path / "expected")))
+
+
+DRAFT = "model.layers.46.self_attn.q_proj"  # where GLM-4.5-Air keeps it
+
+
+def test_the_command_keeps_a_draft_layer_for_servers(tmp_path):
+    tiny("glm4_moe", **MOE).save_pretrained(tmp_path / "plain")
+    draft = {f"{DRAFT}.weight": torch.randn(32, 32)}
+    tensors = tensors_of(tmp_path / "plain") | draft
+    convert(write(tmp_path / "source", config_of(tmp_path / "plain"), tensors), tmp_path / "out")
+    assert_same_bytes({key: tensors_of(tmp_path / "out")[key] for key in draft}, draft)
+    assert DRAFT in config_of(tmp_path / "out")["quantization_config"]["ignore"]
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_a_draft_layer_is_passed_over_and_saved_back(is_quantized, tmp_path):
+    model = nvfp4.quantize_model(tiny("glm4_moe", **MOE))
+    nvfp4.save_model(model, tmp_path / "plain", "modelopt")
+    w = torch.randn(32, 32)
+    draft = nvfp4.write_layer(nvfp4.quantize(w), DRAFT) if is_quantized else {f"{DRAFT}.weight": w}
+    tensors = tensors_of(tmp_path / "plain") | draft
+    source = write(tmp_path / "source", config_of(tmp_path / "plain"), tensors, shards=2)
+    loaded = nvfp4.load_model(source, "cpu")
+    assert_near(logits(loaded), logits(model))
+    nvfp4.save_model(loaded, tmp_path / "again", "modelopt")
+    assert_same_bytes(tensors_of(tmp_path / "again"), tensors)
+
+    shutil.rmtree(source)
+    with pytest.warns(UserWarning, match="is gone") as caught:
+        nvfp4.save_model(loaded, tmp_path / "without", "modelopt")
+    assert f"such as {DRAFT}.weight, are not saved" in str(caught[0].message)
