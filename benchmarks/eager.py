@@ -8,6 +8,7 @@ Needs a GPU from 8.0. Every result is checked before it is timed.
 from __future__ import annotations
 
 import itertools
+import statistics
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -17,8 +18,8 @@ import torch
 import archflags_nvfp4 as nvfp4
 from archflags_nvfp4._benchmark.timing import Call, copies, require_close, take_turns
 from archflags_nvfp4._benchmark.turns import Time, print_table, sample_in_turns
+from benchmarks.weights import SHAPES
 
-SIZE = 4096
 TORCH = "`torch.nn.Linear`, bf16"
 PASSES = 20
 HOST_CALLS = 100
@@ -44,16 +45,16 @@ def host_time(calls: Sequence[Call]) -> float:
     return 1e6 * (time.perf_counter() - start) / HOST_CALLS
 
 
-def checked_calls() -> dict[str, list[Call]]:
-    x = torch.randn(1, SIZE, device="cuda", dtype=torch.bfloat16)
-    w = nvfp4.quantize(torch.randn(SIZE, SIZE, device="cuda", dtype=torch.bfloat16))
-    exact, size = nvfp4.dequantize(w, torch.float32), SIZE * SIZE * 9 // 16
+def checked_calls(n: int, k: int) -> dict[str, list[Call]]:
+    x = torch.randn(1, k, device="cuda", dtype=torch.bfloat16)
+    w = nvfp4.quantize(torch.randn(n, k, device="cuda", dtype=torch.bfloat16))
+    exact, size = nvfp4.dequantize(w, torch.float32), n * k * 9 // 16
     rounded = nvfp4.dequantize(nvfp4.quantize(x), torch.float32)
-    dense = torch.nn.Linear(SIZE, SIZE, bias=False)
+    dense = torch.nn.Linear(k, n, bias=False, device="meta")
     dense.weight = torch.nn.Parameter(exact.bfloat16())
     contenders: dict[str, list[Call]] = {}
     for name, layers, operand in [
-        (TORCH, copies(dense, 2 * SIZE * SIZE), x.float()),
+        (TORCH, copies(dense, 2 * n * k), x.float()),
         ("`Linear`", copies(nvfp4.Linear(w), size), x.float()),
         ('`Linear`, `"fp8"`', copies(nvfp4.Linear(w, quantize_input="fp8"), size), x.float()),
         ("`Linear`, `quantize_input`", copies(nvfp4.Linear(w, quantize_input=True), size), rounded),
@@ -63,30 +64,47 @@ def checked_calls() -> dict[str, list[Call]]:
     return contenders
 
 
+def measure(n: int, k: int) -> dict[str, dict[str, Time]]:
+    contenders = checked_calls(n, k)
+    graph = take_turns(contenders, length=24)
+    eager = sample_in_turns({name: partial(wall_time, c) for name, c in contenders.items()})
+    host = sample_in_turns({name: partial(host_time, c) for name, c in contenders.items()})
+    return {
+        name: {
+            "Eager": Time.of(eager[name]),
+            "In a graph": graph[name],
+            "Host": Time.of(host[name]),
+        }
+        for name in contenders
+    }
+
+
+def report(results: dict[tuple[int, int], dict[str, dict[str, Time]]]) -> None:
+    def over_torch(name: str, column: str) -> str:
+        ratios = (t[name][column].median / t[TORCH][column].median for t in results.values())
+        return f"{statistics.geometric_mean(ratios):.2f}"
+
+    means = [
+        (name, {column: over_torch(name, column) for column in cells})
+        for name, cells in next(iter(results.values())).items()
+        if name != TORCH
+    ]
+    print_table("Time over torch's at M = 1, geometric mean", means)
+    rows = [
+        (f"{n} × {k} | {name}", cells)
+        for (n, k), times in results.items()
+        for name, cells in times.items()
+    ]
+    print_table("N × K | Layer", rows)
+
+
 def main() -> None:
     if not torch.cuda.is_available():
         raise SystemExit("this benchmark needs a CUDA GPU, and torch sees none")
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; microseconds")
     with torch.no_grad():
-        contenders = checked_calls()
-        graph = take_turns(contenders, length=24)
-        eager = sample_in_turns({name: partial(wall_time, c) for name, c in contenders.items()})
-        samples = sample_in_turns({name: partial(host_time, c) for name, c in contenders.items()})
-    host = {name: Time.of(each) for name, each in samples.items()}
-    rows = [
-        (
-            name,
-            {
-                "Eager": Time.of(eager[name]),
-                "In a graph": graph[name],
-                "Host": host[name],
-                "Host over torch's": f"{host[name].median / host[TORCH].median:.2f}",
-            },
-        )
-        for name in graph
-    ]
-    print_table(f"{SIZE} × {SIZE}, M = 1", rows)
+        report({shape: measure(*shape) for shape in SHAPES})
 
 
 if __name__ == "__main__":

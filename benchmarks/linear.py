@@ -13,7 +13,7 @@ import importlib.metadata
 import json
 import os
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -23,11 +23,12 @@ import torch
 import archflags_nvfp4 as nvfp4
 from archflags_nvfp4._benchmark.peers import torch_nvfp4, why_no_torch_nvfp4
 from archflags_nvfp4._benchmark.timing import FP8_ERROR, Call, copies, require_close, take_turns
-from archflags_nvfp4._benchmark.turns import print_table
+from archflags_nvfp4._benchmark.turns import Time, print_table
 from benchmarks.read_floor import read_bytes
+from benchmarks.weights import SHAPES
 
-SHAPES = [(4096, 4096), (14336, 4096), (4096, 14336), (8192, 8192), (28672, 8192)]
 ROWS = [1, 16, 64, 256, 4096]
+FEW_ROWS = [1, 16]  # which are also timed between other kernels
 FP8, SLABS = "Linear fp8", "Linear without sm90"
 
 
@@ -53,6 +54,23 @@ def humming_layers(w: nvfp4.QuantizedTensor, count: int) -> list[Callable[..., t
     choices = get_heuristics_config(layers[0].humming_config)
     tuning = json.dumps([c for c in choices if any(c[0] < m <= c[1] for m in ROWS)])
     return [functools.partial(layer, tuning_config=tuning) for layer in layers]
+
+
+def between(contenders: Mapping[str, Sequence[Call]], length: int) -> dict[str, Time]:
+    """As in a model, where our launches cannot overlap: after a tiny kernel, less its time."""
+    other = functools.partial(torch.zeros(1, device="cuda").add_, 1)
+
+    def after_other(call: Call) -> None:
+        other()
+        call()
+
+    pairs = {
+        name: [functools.partial(after_other, call) for call in calls]
+        for name, calls in contenders.items()
+    }
+    times = take_turns({**pairs, "other": [other]}, length)
+    alone = times.pop("other").median
+    return {name: time.less(alone) for name, time in times.items()}
 
 
 def measure(n: int, k: int) -> list[dict[str, Any]]:
@@ -92,6 +110,9 @@ def measure(n: int, k: int) -> list[dict[str, Any]]:
             contenders = {name: calls[:2] for name, calls in contenders.items()}
         times = take_turns(contenders, length=4 if m > 1024 else 24)
         results.append({"n": n, "k": k, "m": m, "microseconds": times})
+        if m in FEW_ROWS:
+            few = {name: contenders[name] for name in ("Linear", "humming", "cuBLAS bf16", "read")}
+            results[-1]["between"] = between(few, length=24)
     return results
 
 
@@ -108,6 +129,20 @@ def report(results: list[dict[str, Any]]) -> None:
     means = [(f"`{a}` over {b}", {f"M = {m}": speed(a, b, m) for m in ROWS}) for a, b in pairs]
     print_table("Speed, geometric mean", means)
     print_table("N × K | M", [("{n} × {k} | {m}".format(**r), r["microseconds"]) for r in results])
+
+    def over(peer: str, m: int) -> str:
+        times = [row["between"] for row in results if row["m"] == m]
+        return (
+            f"{statistics.geometric_mean(t['Linear'].median / t[peer].median for t in times):.2f}"
+        )
+
+    means = [
+        (f"`Linear` over {peer}", {f"M = {m}": over(peer, m) for m in FEW_ROWS})
+        for peer in ("read", "humming", "cuBLAS bf16")
+    ]
+    print_table("Time between other kernels, geometric mean", means)
+    rows = [("{n} × {k} | {m}".format(**r), r["between"]) for r in results if "between" in r]
+    print_table("Between other kernels, N × K | M", rows)
 
 
 def main() -> None:

@@ -20,6 +20,11 @@ class Time(NamedTuple):
         median = statistics.median(samples)
         return cls(median, (max(samples) - min(samples)) / 2 / median)
 
+    def less(self, overhead: float) -> Time:
+        """With that taken from every sample."""
+        median = self.median - overhead
+        return Time(median, self.spread * self.median / median)
+
     def __str__(self) -> str:
         return f"{self.median:.1f} ±{self.spread:.0%}"
 

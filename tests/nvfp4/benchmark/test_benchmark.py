@@ -55,6 +55,7 @@ def test_contenders_take_turns_in_rotating_order():
     sample_in_turns({name: lambda name=name: order.append(name) for name in "abc"}, rounds=3)
     assert "".join(order) == "abcbcacab"
     assert str(Time.of([9.0, 10.0, 13.0])) == "10.0 ±20%"
+    assert str(Time.of([9.0, 10.0, 13.0]).less(2.0)) == str(Time.of([7.0, 8.0, 11.0]))
 
 
 @pytest.fixture
