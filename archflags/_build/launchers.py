@@ -23,7 +23,9 @@ SUFFIX = ".archflags."
 
 _REGISTERS = re.compile(r"__cudaRegister(Function|Var|ManagedVar)$")
 _LAUNCHES = re.compile(r"__cudaPushCallConfiguration|cudaLaunch\w*Kernel")
-_IS_KERNEL = re.compile(r"__cudaPopCallConfiguration")
+# `<<<>>>` pushes a configuration, and the kernel's host function pops it.
+_PUSHES = re.compile(r"__cudaPushCallConfiguration")
+_POPS = re.compile(r"__cudaPopCallConfiguration")
 # Calls whose effect or answer holds for one copy of a kernel or device variable.
 _CONFIGURES = re.compile(r"cuda(Func|Occupancy|GetKernel|GetFuncBySymbol|GetSymbol|MemcpyToSymbol)")
 _SETS = re.compile(r"cudaFuncSet")
@@ -99,7 +101,8 @@ class Launchers:
         that configures a kernel itself, or through helpers that launch nothing. A flag of no
         function, or of one that was inlined, is only suspect.
         """
-        launching = self._reaching(self._calling(_LAUNCHES), self._calling(_IS_KERNEL), False)
+        kernels = self._calling(_POPS) - self._calling(_PUSHES)  # -O3 inlines one into its launcher
+        launching = self._reaching(self._calling(_LAUNCHES), kernels, False)
         configuring = self._reaching(self._calling(_CONFIGURES), launching) & leading
         setting = self._reaching(self._calling(_SETS), launching) & leading
         pointers = {user for handle in handles for user in self._users[handle]}

@@ -113,7 +113,7 @@ def project(folder, files, arch_list="8.0;9.0", flags=(), **options):
     scope="module",
     params=[
         "-O0",
-        pytest.param("-O3", marks=pytest.mark.slow),
+        "-O3",  # as CMake's Release has it
         "-O2 -static-global-template-stub=false",  # as CUDA 12 has it
         pytest.param("-O2 -g -Xcompiler=-fvisibility-inlines-hidden", marks=pytest.mark.slow),
         pytest.param("-O0 -ccbin=clang++", marks=pytest.mark.slow),
