@@ -71,7 +71,8 @@ class Layer(NamedTuple):
         return self.down.data.device
 
     def flat(self) -> tuple[Any, ...]:
-        return *self.gate_up[:3], *self.down, *self[2:]
+        gate_up, down, *settings = self  # torch 2.8 cannot trace a slice of a named tuple
+        return gate_up.data, gate_up.scales, gate_up.global_scales, *down, *settings
 
     @classmethod
     def from_flat(cls, *flat: Any) -> Layer:
