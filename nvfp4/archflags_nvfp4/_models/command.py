@@ -47,13 +47,24 @@ class _Source:
         singly = [Place(name, role, i) for i in range(stack.count) for role in stack.roles()]
         return stacked if stacked[0] in self.stored else singly
 
+    def _of_expert(self, place: Place, expert: int) -> Tensor:
+        """As the model holds it. Qwen3-VL stores it transposed, which only its shape tells."""
+        key = self.stored[place]
+        stack = self._shards[key]
+        wanted = self._model.get_parameter(f"{place.module}.{place.role}_proj").shape
+        if wanted not in (stack.shape, stack.mT.shape):
+            raise ValueError(
+                f"{key} is {tuple(stack.shape)}, and the model's config asks for {tuple(wanted)}"
+            )
+        return stack[expert] if stack.shape == wanted else stack[expert].T
+
     def experts(self, name: str, stack: Stack) -> Iterator[_Group]:
         places = self.places_of(name, stack)
         for expert in range(stack.count):
             if places[0].expert is None:
                 prefix, _, last = self._layer(places[0]).rpartition(".")
                 prefix = prefix if last.endswith("_proj") else name
-                slices = (self._shards[self.stored[place]][expert] for place in places)
+                slices = (self._of_expert(place, expert) for place in places)
                 for group in convert.expert_groups(stack, *slices):
                     yield {f"{prefix}.{expert}.{role}_proj": w for role, w in group.items()}
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 import re
@@ -26,7 +27,10 @@ _ROLES = "gate", "up", "down"
 
 
 def _stored_keys(model: Any, key: str, shape: Sequence[int]) -> list[str]:
-    return list(revert_weight_conversion(model, {key: torch.empty(shape, device="meta")}))
+    # A rule may ask the model for the tensor's shape, and a quantized model no longer has it.
+    tensor, stand_in = torch.empty(shape, device="meta"), copy.copy(model)
+    stand_in.get_parameter = lambda _: tensor
+    return list(revert_weight_conversion(stand_in, {key: tensor}))
 
 
 def _stored_names(model: Any, name: str) -> list[str]:
@@ -110,9 +114,9 @@ def _float_tensors(model: Any, ours: set[str]) -> dict[str, Tensor]:
     for name, module in model.named_modules(remove_duplicate=False):
         if name not in ours:
             module._save_to_state_dict(tensors, f"{name}." if name else "", keep_vars=True)
-    for copy, source in model.all_tied_weights_keys.items():
-        if copy in tensors and tensors[copy] is tensors.get(source):
-            del tensors[copy]
+    for tied, source in model.all_tied_weights_keys.items():
+        if tied in tensors and tensors[tied] is tensors.get(source):
+            del tensors[tied]
     for name, tensor in tensors.items():
         if tensor.is_meta:
             raise ValueError(f"{name} is on the meta device; load the whole model before saving it")

@@ -114,3 +114,25 @@ def test_a_draft_layer_is_passed_over_and_saved_back(is_quantized, tmp_path):
     with pytest.warns(UserWarning, match="is gone") as caught:
         nvfp4.save_model(loaded, tmp_path / "without", "modelopt")
     assert f"such as {DRAFT}.weight, are not saved" in str(caught[0].message)
+
+
+def test_a_vision_model_whose_experts_transformers_may_transpose(tmp_path):
+    text = {"vocab_size": 64, "hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1}
+    text |= {"num_key_value_heads": 2, "num_experts": 2, "num_experts_per_tok": 2}
+    text |= {"moe_intermediate_size": 48, "initializer_range": 0.1}
+    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
+    vision |= {"out_hidden_size": 32, "deepstack_visual_indexes": [0]}
+    config = transformers.Qwen3VLMoeConfig(text_config=text, vision_config=vision)
+    model = transformers.Qwen3VLMoeForConditionalGeneration(config).bfloat16().eval()
+    model.save_pretrained(tmp_path / "source")
+    nvfp4.save_model(nvfp4.quantize_model(model), tmp_path / "saved")
+    assert "model.language_model.layers.0.mlp.experts" in quantized(model)
+    turned = {k: t.mT if "experts" in k else t for k, t in tensors_of(tmp_path / "source").items()}
+    published = write(tmp_path / "published", config_of(tmp_path / "source"), turned)
+    for loaded in (
+        nvfp4.load_model(tmp_path / "saved", "cpu"),
+        convert(tmp_path / "source", tmp_path / "converted"),
+        convert(published, tmp_path / "converted-too"),
+    ):
+        assert quantized(loaded) == quantized(model)
+        assert_near(logits(loaded), logits(model))
