@@ -52,14 +52,17 @@ class EveryExpert(ModelExperts):
         return super().forward(x, ids, torch.ones_like(ids, dtype=torch.float32))
 
 
-class Fp8Linear(torch.nn.Module):
-    """An FP8 layer of a mixed checkpoint. Each call decodes the weight, and rounds no input."""
+class Fp8Linear(torch.nn.Linear):
+    """An FP8 layer of a mixed checkpoint. Each call decodes the weight, and rounds no input.
+
+    It is a torch.nn.Linear for the same reason as ModelLinear.
+    """
 
     KEYS = ("weight", "weight_scale", "weight_scale_inv", "input_scale", "bias")
-    weight: Tensor
+    _is_hf_initialized = True
 
     def __init__(self, tensors: Mapping[str, Tensor], prefix: str) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)
         if others := [prefix + key for key in tensors if key not in self.KEYS]:
             raise ValueError(f"{others[0]} is not supported in an FP8 layer")
         self._scale_key = "weight_scale" if "weight_scale" in tensors else "weight_scale_inv"
@@ -68,6 +71,8 @@ class Fp8Linear(torch.nn.Module):
         self.out_features, self.in_features = tensors["weight"].shape
         for key, tensor in tensors.items():
             self.register_buffer(key, tensor.clone())
+        if "bias" not in tensors:
+            self.register_parameter("bias", None)
         scale = tensors[self._scale_key]
         counts = (scale.numel(), 1) if scale.dim() < 2 else scale.shape[:2]
         # One scale for all, for each row, or for each block; a ragged block is 128 wide.
@@ -112,7 +117,7 @@ def is_transposed(module: torch.nn.Module) -> bool:
 def linear_shape(module: torch.nn.Module) -> tuple[int, int] | None:
     """`(out_features, in_features)` of a float linear layer."""
     is_linear = isinstance(module, torch.nn.Linear) or type(module).__name__ == "Conv1D"
-    if not is_linear or isinstance(module, Linear):
+    if not is_linear or isinstance(module, (Linear, Fp8Linear)):
         return None
     weight: Any = module.weight
     rows, cols = weight.shape

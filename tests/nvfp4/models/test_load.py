@@ -25,6 +25,7 @@ from tests.nvfp4.nn.layers import on_each_device
 from tests.tools import ROOT, run
 
 DENSE, MOE = DATA / "dense-modelopt", DATA / "moe-compressed-tensors"
+MIXED = DATA / "qwen2-fp8-compressed-tensors"  # its attention is FP8
 
 
 def changed(source, folder, changes, **settings):
@@ -67,7 +68,7 @@ def test_a_device_map_may_cut_a_model_between_our_layers():
 
 
 @on_each_device
-@pytest.mark.parametrize("name", [DENSE.name, MOE.name, "qwen2-fp8-compressed-tensors"])
+@pytest.mark.parametrize("name", [DENSE.name, MOE.name, MIXED.name])
 def test_generate_compiles_a_step_as_one_graph(name, device):
     graphs = []
 
@@ -200,7 +201,7 @@ def test_what_is_no_whole_nvfp4_model_is_told_so(tmp_path):
 
 
 @on_each_device
-@pytest.mark.parametrize("folder", [DENSE, MOE], ids=["dense", "moe"])
+@pytest.mark.parametrize("folder", [DENSE, MOE, MIXED], ids=["dense", "moe", "fp8"])
 def test_peft_trains_and_saves_an_adapter(folder, device, tmp_path):
     peft = pytest.importorskip("peft")
     torch.manual_seed(0)
