@@ -68,11 +68,10 @@ def _matching(what: str, patterns: str | Iterable[str], names: list[str]) -> set
     return found
 
 
-def _is_head(name: str, module: torch.nn.Module, model: Any) -> bool:
+def _is_head(name: str, model: Any) -> bool:
     """A task's model of transformers holds its head beside its base model, under any name."""
     beside_base = "." not in name and getattr(model, "base_model", model) is not model
-    is_output = module is getattr(model, "get_output_embeddings", lambda: None)()
-    return beside_base or is_output or name.partition(".")[0] in _HEADS
+    return beside_base or name.partition(".")[0] in _HEADS
 
 
 def _is_router(name: str, modules: Mapping[str, torch.nn.Module]) -> bool:
@@ -106,6 +105,7 @@ def _obstacle(module: torch.nn.Module, parent: torch.nn.Module, stack: Stack | N
 def plan(model: torch.nn.Module, skip: str | Iterable[str], include: str | Iterable[str]) -> Plan:
     modules = dict(model.named_modules(remove_duplicate=False))
     skipped, asked = _matching("skip", skip, [*modules]), _matching("include", include, [*modules])
+    head = getattr(model, "get_output_embeddings", lambda: None)()
     owners = Counter(id(p) for each in model.modules() for p in each.parameters(recurse=False))
     groups: dict[object, list[str]] = defaultdict(list)
     stacks, left_alone = {}, {}
@@ -115,7 +115,7 @@ def plan(model: torch.nn.Module, skip: str | Iterable[str], include: str | Itera
             continue
         parent, _, last = name.rpartition(".")
         usual = {
-            "it is the head": _is_head(name, module, model),
+            "it is the head": module is head or _is_head(name, model),
             "it is a router": _is_router(name, modules),
             "its weight is tied to another": any(owners[id(p)] > 1 for p in module.parameters()),
         }
