@@ -18,6 +18,7 @@ import torch
 import archflags_nvfp4 as nvfp4
 from archflags_nvfp4._benchmark.timing import Call, copies, require_close, take_turns
 from archflags_nvfp4._benchmark.turns import Time, print_table, sample_in_turns
+from benchmarks.start import begin
 from benchmarks.weights import SHAPES
 
 TORCH = "`torch.nn.Linear`, bf16"
@@ -99,10 +100,8 @@ def report(results: dict[tuple[int, int], dict[str, dict[str, Time]]]) -> None:
 
 
 def main() -> None:
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs a CUDA GPU, and torch sees none")
-    torch.manual_seed(0)
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; microseconds")
+    machine = begin()
+    print(f"{machine}; microseconds")
     with torch.no_grad():
         report({shape: measure(*shape) for shape in SHAPES})
 

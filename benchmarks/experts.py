@@ -23,6 +23,7 @@ from archflags_nvfp4._benchmark.turns import Time, print_table, sample_in_turns
 from benchmarks import humming_experts as humming
 from benchmarks.eager import host_time
 from benchmarks.read_floor import read_bytes
+from benchmarks.start import begin
 
 
 class Shape(NamedTuple):
@@ -144,13 +145,8 @@ def report_host(models: Sequence[Model]) -> None:
 
 
 def main() -> None:
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs a CUDA GPU, and torch sees none")
-    torch.manual_seed(0)
-    print(
-        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, "
-        f"humming {importlib.metadata.version('humming-kernels')}; microseconds"
-    )
+    machine = begin()
+    print(f"{machine}, humming {importlib.metadata.version('humming-kernels')}; microseconds")
     rows, speeds = [], []
     with torch.no_grad():
         models = [Model(shape) for shape in SHAPES]

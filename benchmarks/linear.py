@@ -25,6 +25,7 @@ from archflags_nvfp4._benchmark.peers import torch_nvfp4, why_no_torch_nvfp4
 from archflags_nvfp4._benchmark.timing import FP8_ERROR, Call, copies, require_close, take_turns
 from archflags_nvfp4._benchmark.turns import Time, print_table
 from benchmarks.read_floor import read_bytes
+from benchmarks.start import begin
 from benchmarks.weights import SHAPES
 
 ROWS = [1, 16, 64, 256, 4096]
@@ -149,13 +150,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Time the NVFP4 matmuls beside their peers.")
     parser.add_argument("--json", type=Path, help="save the times, for benchmarks.linear_plot")
     options = parser.parse_args()
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs a CUDA GPU, and torch sees none")
-    torch.manual_seed(0)
-    setup = (
-        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, "
-        f"humming {importlib.metadata.version('humming-kernels')}"
-    )
+    machine = begin()
+    setup = f"{machine}, humming {importlib.metadata.version('humming-kernels')}"
     print(f"{setup}; microseconds")
     with torch.no_grad():
         results = [row for n, k in SHAPES for row in measure(n, k)]

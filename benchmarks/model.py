@@ -23,6 +23,7 @@ from torch import Tensor
 import archflags_nvfp4 as nvfp4
 from archflags_nvfp4._benchmark.timing import require_close
 from archflags_nvfp4._benchmark.turns import Time, print_table, sample_in_turns
+from benchmarks.start import begin
 
 _SHARED = {"num_attention_heads": 32, "head_dim": 128, "max_position_embeddings": 8192}
 SHAPES: dict[str, dict[str, Any]] = {
@@ -188,11 +189,9 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.shapes) - SHAPES.keys():
         parser.error(f"there is no shape {min(unknown)}; choose from {', '.join(SHAPES)}")
-    if not torch.cuda.is_available():
-        raise SystemExit("this benchmark needs a CUDA GPU, and torch sees none")
-    torch.manual_seed(0)
+    machine = begin()
     print(
-        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers "
+        f"{machine}, transformers "
         f"{transformers.__version__}; one prompt of {PROMPT} tokens, and {NEW_TOKENS} new ones"
     )
     for name in options.shapes or SHAPES:
