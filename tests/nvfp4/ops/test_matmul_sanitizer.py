@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,9 +19,10 @@ SHAPES += [(250, 6136, 288)]
 
 @pytest.mark.gpu
 @pytest.mark.slow
+@pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_compute_sanitizer_is_clean(tool):
-    assert "ran gemm" in clean_output(tool, "test_matmul_sanitizer")
+def test_compute_sanitizer_is_clean(tool, op):
+    assert f"ran {op}:" in clean_output(tool, "test_matmul_sanitizer", op)
 
 
 def problems(op):
@@ -64,11 +66,11 @@ def exercise(op, variant):
 
     for_each(run_shape, zip(SHAPES, problems(op), strict=True))
     torch.cuda.synchronize()
-    print(f"ran {op}:{variant}")
+    print(f"ran {op}:{variant}", flush=True)
 
 
 if __name__ == "__main__":
-    for case in gpu_cases(*OPS):
+    for case in gpu_cases(*sys.argv[1:]):
         op, _, variant = case.values
         if variant is not None:
             exercise(op, variant)
