@@ -10,11 +10,12 @@ from benchmarks import model as benchmark
 from tests.nvfp4.models.folders import TOKENS, quantized
 from tests.nvfp4.nn.layers import on_each_device
 
-SMALL = {"vocab_size": 64, "hidden_size": 64, "num_hidden_layers": 1, "initializer_range": 0.1}
-SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16}
+# Hopper pads a weight to 128 x 128, so a smaller one would take more memory than in bf16.
+SMALL = {"vocab_size": 64, "hidden_size": 128, "num_hidden_layers": 1, "initializer_range": 0.1}
+SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 64}
 SIZES = {
-    "llama": {"intermediate_size": 64},
-    "qwen": {"moe_intermediate_size": 32, "num_experts": 2, "num_experts_per_tok": 2},
+    "llama": {"intermediate_size": 128},
+    "qwen": {"moe_intermediate_size": 128, "num_experts": 2, "num_experts_per_tok": 2},
 }
 
 
@@ -50,7 +51,7 @@ def test_every_contender_passes_its_checks(name, device):
 def test_a_wrong_layer_is_named_and_a_wrong_model_fails():
     ours, dense = twins("llama", "cpu")
     mlp = ours.model.layers[0].mlp
-    mlp.down_proj = nvfp4.Linear(nvfp4.quantize(torch.randn(64, 64)))
+    mlp.down_proj = nvfp4.Linear(nvfp4.quantize(torch.randn(128, 128)))
     with pytest.raises(WrongResultError, match=r"mlp\.down_proj is wrong"):
         benchmark.check_layers(ours, dense, TOKENS)
     with pytest.raises(WrongResultError, match="NVFP4 is wrong"):
