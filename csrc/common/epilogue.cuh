@@ -23,10 +23,13 @@ struct Epilogue {
     return a_scale == nullptr ? *b_scale : *a_scale * *b_scale;
   }
 
+  __device__ __forceinline__ float value_of(uint16_t bits) const {
+    return dtype == NVFP4_BF16 ? __bfloat162float(__ushort_as_bfloat16(bits))
+                               : __half2float(__ushort_as_half(bits));
+  }
+
   __device__ __forceinline__ float bias_at(int64_t column) const {
-    if (bias == nullptr) return 0.0f;
-    return dtype == NVFP4_BF16 ? __bfloat162float(static_cast<const __nv_bfloat16*>(bias)[column])
-                               : __half2float(static_cast<const __half*>(bias)[column]);
+    return bias == nullptr ? 0.0f : value_of(static_cast<const uint16_t*>(bias)[column]);
   }
 
   // Two results as they lie in memory.

@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <optional>
 
 namespace nvfp4 {
 
@@ -28,22 +29,30 @@ struct BoxedMatrix {
   uint64_t bytes() const { return rows * columns * element_bytes; }
 };
 
+// Matrices of one shape, `stride` bytes apart, of which a box reaches through `box_count`.
+struct BoxedStack {
+  uint64_t count, stride;
+  uint32_t box_count;
+};
+
 // The driver is looked up, not linked, so that the library loads without one. The function is
 // static so that variants share no variable.
-static inline cudaError_t encode_map(const BoxedMatrix& matrix, CUtensorMap& map) {
+static inline cudaError_t encode_map(const BoxedMatrix& matrix, CUtensorMap& map,
+                                     const std::optional<BoxedStack>& stack = std::nullopt) {
   static const auto encode = [] {
     void* function = nullptr;
     cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
   if (encode == nullptr) return cudaErrorInsufficientDriver;
-  const cuuint64_t extents[] = {matrix.columns, matrix.rows};
-  const cuuint64_t strides[] = {matrix.columns * matrix.element_bytes};
-  const cuuint32_t box[] = {matrix.box_columns, matrix.box_rows}, steps[] = {1, 1};
+  const auto [count, stride, box_count] = stack.value_or(BoxedStack{});
+  const cuuint64_t extents[] = {matrix.columns, matrix.rows, count};
+  const cuuint64_t strides[] = {matrix.columns * matrix.element_bytes, stride};
+  const cuuint32_t box[] = {matrix.box_columns, matrix.box_rows, box_count}, steps[] = {1, 1, 1};
   const CUresult result =
-      encode(&map, matrix.type, 2, const_cast<void*>(matrix.data), extents, strides, box, steps,
-             CU_TENSOR_MAP_INTERLEAVE_NONE, matrix.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      encode(&map, matrix.type, stack ? 3 : 2, const_cast<void*>(matrix.data), extents, strides,
+             box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, matrix.swizzle,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 

@@ -1,5 +1,6 @@
-// out = x @ w.T on Hopper, for 16-bit x and packed NVFP4 w. Tiles are 128 rows of w by 8 to 256
-// rows of x ("tokens"), and K goes in steps of 128. Any M and N; any K % 16.
+// out = x @ w.T on Hopper, for 16-bit x and packed NVFP4 w. Tiles are 128 rows of w by 32 to 256
+// rows of x ("tokens"), and K goes in steps of 128. Any M and N; any K % 16. Up to 16 tokens go to
+// thin_kernel.cuh.
 //
 // The product is computed transposed. The weights are the MMA's A operand, which may be in
 // registers, so they are decoded once and never written back; the tokens are its N, which may be
@@ -24,11 +25,7 @@ __device__ __forceinline__ void consume(const Arguments& args, Ring<T> ring) {
     const int token = place.strip * T::kTokens;
     const Output output(args, token, place.panel, scale);  // first, so that the bias has arrived
     float sums[T::kSums] = {};
-    if constexpr (T::kUsesWgmma) {
-      multiply_with_wgmma<T, kType>(args.steps(), ring, sums);
-    } else {
-      multiply_with_mma<T, kType>(args.steps(), ring, sums);
-    }
+    multiply_with_wgmma<T, kType>(args.steps(), ring, sums);
     // The sums take this power of two, because a large global scale could overflow with it.
 #pragma unroll
     for (float& sum : sums) sum *= Decode<kType>::kRestore;

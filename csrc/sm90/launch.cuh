@@ -1,4 +1,4 @@
-// The host side of the Hopper kernel, for a weight that is packed already.
+// The host side of a dense product on Hopper, for a weight that is packed already.
 #pragma once
 
 #include <array>
@@ -11,16 +11,10 @@
 #include "sm90/host.cuh"
 #include "sm90/kernel.cuh"
 #include "sm90/plan.h"
+#include "sm90/product.cuh"
+#include "sm90/thin_launch.cuh"
 
 namespace ARCHFLAGS_NAMESPACE {
-
-struct Product {
-  const void* x;
-  const uint8_t* w;
-  int64_t m, n, k;
-  Epilogue epilogue;
-  float* partials;  // partials_bytes() of workspace
-};
 
 // Parts of a workspace start at multiples of this.
 constexpr size_t kWorkspaceAlignment = 256;
@@ -40,6 +34,9 @@ struct Kernel {
   constexpr int stages(int resident) const {
     return stages_in(resident, stage_bytes, kBarrierBytes);
   }
+  constexpr int shared_bytes(int resident) const {
+    return stages(resident) * stage_bytes + kBarrierBytes;
+  }
 };
 
 template <nvfp4_dtype kType, int kIndex>
@@ -58,30 +55,6 @@ constexpr auto kernels(std::integer_sequence<int, kIndices...>) {
   return std::array{kernel_at<kType, kIndices>()...};
 }
 
-// `blocks` blocks for each slice. The slices of a tile form a cluster if they fit in one.
-class Launch {
- public:
-  Launch(const Kernel& kernel, int resident, uint32_t blocks, uint32_t slices,
-         cudaStream_t stream) {
-    attributes_[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes_[0].val.programmaticStreamSerializationAllowed = 1;
-    attributes_[1].id = cudaLaunchAttributeClusterDimension;
-    attributes_[1].val.clusterDim = {1, slices, 1};
-    config_.gridDim = {blocks, slices};
-    config_.blockDim = kernel.threads;
-    config_.dynamicSmemBytes = kernel.stages(resident) * kernel.stage_bytes + kBarrierBytes;
-    config_.stream = stream;
-    config_.attrs = attributes_;
-    config_.numAttrs = slices > 1 && slices <= kMaxCluster ? 2 : 1;
-  }
-  Launch(const Launch&) = delete;
-  const cudaLaunchConfig_t* config() const { return &config_; }
-
- private:
-  cudaLaunchAttribute attributes_[2] = {};
-  cudaLaunchConfig_t config_ = {};
-};
-
 // Every tile takes its share of shared memory, so any that can run in pairs stands for all.
 inline cudaError_t find_capacity(const Device& device, const Kernel& kernel, Capacity& capacity) {
   static std::mutex mutex;
@@ -96,7 +69,8 @@ inline cudaError_t find_capacity(const Device& device, const Kernel& kernel, Cap
     int* clusters = capacity.clusters[resident - 1];
     clusters[0] = resident * device.multiprocessors;
     for (int size = 2; size <= kMaxCluster; ++size) {
-      const Launch launch(kernel, resident, clusters[0], size, nullptr);
+      const Launch launch(clusters[0], size, kernel.threads, kernel.shared_bytes(resident),
+                          nullptr);
       const cudaError_t error =
           cudaOccupancyMaxActiveClusters(&clusters[size - 1], kernel.function, launch.config());
       if (error) return error;
@@ -113,6 +87,12 @@ cudaError_t multiply(const Product& product, const MatmulLaunch& call) {
       kernels<kType>(std::make_integer_sequence<int, std::size(kTileCosts)>());
   Capacity capacity;
   if (const cudaError_t error = find_capacity(call.device, kKernels[0], capacity)) return error;
+  if (product.m <= kThinTokens &&
+      split_k<kStepDepth>(product.k, call.splits).count <= kMaxCluster) {
+    const ThinPlan plan =
+        make_thin_plan<kStepDepth>(product.m, product.n, product.k, call.splits, capacity);
+    return launch_thin<kType>(product, plan, call.stream);
+  }
   const int64_t panels = ceil_div(product.n, kChunkRows);
   const Plan plan = make_plan<kStepDepth>(product.m, panels, product.k, call.splits, capacity);
   const Kernel& kernel = kKernels[plan.tile];
@@ -134,7 +114,8 @@ cudaError_t multiply(const Product& product, const MatmulLaunch& call) {
   }
 
   if (const cudaError_t error = allow_shared_memory(kernel.function)) return error;
-  const Launch launch(kernel, plan.resident, plan.blocks, plan.split.count, call.stream);
+  const Launch launch(plan.blocks, plan.split.count, kernel.threads,
+                      kernel.shared_bytes(plan.resident), call.stream);
   const cudaError_t error = cudaLaunchKernelEx(launch.config(), kernel.function, args);
   if (error || args.partials == nullptr) return error;
   return reduce_slices(args.partials, plan.split.count, product.m, product.n, product.epilogue,

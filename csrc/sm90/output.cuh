@@ -104,7 +104,8 @@ __device__ __forceinline__ void reduce_tile(const Output& output, const float (&
     }
     output.store(g, total);
   }
-  meet_cluster();  // no block may leave while another can still read its shared memory
+  arrive_in_cluster();  // no block may leave while another can still read its shared memory
+  wait_in_cluster();
 }
 
 }  // namespace ARCHFLAGS_NAMESPACE

@@ -1,5 +1,5 @@
-// The packed weight layout: each thread's wgmma A fragments, ready to decode. It is private to
-// one build of the library, and never stored.
+// The packed weight layout: each thread's wgmma A fragments, ready to decode. Exported programs
+// hold it under the name packed-sm90-v1, so it cannot change.
 //
 // The matrix is padded with zeros to 128 x 128 and cut into chunks of 128 rows by 64 values, with K
 // running fastest. A chunk is 256 x 16 bytes of codes, then 64 x 8 bytes of scales. Thread t holds
@@ -83,6 +83,12 @@ struct Decode<NVFP4_BF16> {
     return reinterpret_cast<const Pair&>(bits);
   }
   static __device__ __forceinline__ Pair codes(uint32_t pair) { return from_bits(pair); }
+  static __device__ __forceinline__ void codes_of_word(uint32_t word, Pair (&all)[4]) {
+    uint32_t pairs[4];
+    deinterleave(word, pairs);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) all[i] = codes(pairs[i]);
+  }
   static __device__ __forceinline__ Pair scales(uint32_t word, int block) {
     const Pair tiny = from_bits(rotate_left(word, block % 2 * 24) & 0x0FF00FF0);
     return __hmul2_rn(__hmul2_rn(tiny, from_bits(0x7B807B80 /* 2^120 */)),

@@ -20,9 +20,10 @@ struct TileCost {
   float reduce;            // adding the slices of a cluster
 };
 
-constexpr TileCost kTileCosts[] = {{8, {0.29f, 0.52f}, 0.4f},  {16, {0.36f, 0.61f}, 0.5f},
-                                   {32, {0.39f, 0.69f}, 1.1f}, {64, {0.47f, 0.87f}, 1.8f},
-                                   {128, {0.70f, 0}, 2.3f},    {256, {1.24f, 0}, 6.0f}};
+constexpr TileCost kTileCosts[] = {{32, {0.39f, 0.69f}, 1.1f},
+                                   {64, {0.47f, 0.87f}, 1.8f},
+                                   {128, {0.70f, 0}, 2.3f},
+                                   {256, {1.24f, 0}, 6.0f}};
 
 // How many clusters run at once. A cluster lies within one group of multiprocessors, and the groups
 // are uneven, so this is often less than the blocks divided by the cluster's size.

@@ -27,14 +27,28 @@ __device__ __forceinline__ float4 load_from_cluster(uint32_t address) {
   return v;
 }
 
+// The barrier is in the same block as the address, and counts the 16 bytes.
+__device__ __forceinline__ void store_to_cluster(uint32_t address, float4 v, uint32_t barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+      " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
+      "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w), "r"(barrier)
+      : "memory");
+}
+
 // Threads that have exited count as arrived.
 __device__ __forceinline__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
 
-// As sync_cluster, for when it matters only that the others got here, not what they wrote.
-__device__ __forceinline__ void meet_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+// The two halves of sync_cluster, for when it matters only that the others got there, and not what
+// they wrote. A thread may exit without waiting.
+__device__ __forceinline__ void arrive_in_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+__device__ __forceinline__ void wait_in_cluster() {
+  asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
 template <int kThreads>
@@ -87,6 +101,15 @@ __device__ __forceinline__ void copy_box(uint32_t to, const CUtensorMap& map, in
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
       "l"(&map), "r"(column), "r"(row), "r"(barrier)
+      : "memory");
+}
+
+__device__ __forceinline__ void copy_box(uint32_t to, const CUtensorMap& map, int column, int row,
+                                         int matrix, uint32_t barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+      "l"(&map), "r"(column), "r"(row), "r"(matrix), "r"(barrier), "l"(policy)
       : "memory");
 }
 

@@ -21,6 +21,15 @@ HALF_TYPES = (torch.bfloat16, torch.float16)
 LAYOUTS = ("swizzled", "linear")
 DENSE_OPS = ("gemm", "linear")
 OPS = (*DENSE_OPS, "grouped_gemm", "grouped_linear")
+# N x K. Between them, they reach every tile of Hopper's thin kernel, and none is whole tiles.
+FEW_ROW_SHAPES = [
+    (33_001, 1168),
+    (24_999, 2192),
+    (20_990, 4240),
+    (250, 9104),
+    (2800, 13_200),
+    (2490, 13_200),
+]
 
 _empty = torch.empty
 

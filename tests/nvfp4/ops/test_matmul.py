@@ -11,6 +11,7 @@ from tests.nvfp4 import products
 from tests.nvfp4.duties import for_each
 from tests.nvfp4.products import (
     DENSE_OPS,
+    FEW_ROW_SHAPES,
     HALF_TYPES,
     LAYOUTS,
     OPS,
@@ -61,6 +62,17 @@ def test_aligned_shapes(op, device, variant, n, k, layouts):
 def test_shapes_that_fill_the_gpu(op, device, variant, m, n, k, layout):
     for dtype in HALF_TYPES:
         check_random(op, device, variant, m, n, k, dtype, (layout, layout))
+
+
+@pytest.mark.parametrize("op, device, variant", gpu_cases("linear"))
+@pytest.mark.parametrize("n, k", FEW_ROW_SHAPES)
+def test_every_batch_of_up_to_16_rows(op, device, variant, n, k):
+    random = Random(device)
+    w = random.nvfp4(n, k)
+    for m, dtype in itertools.product(range(1, 17), HALF_TYPES):
+        x, bias = random.dense(m, k, dtype=dtype), random.dense(n, dtype=dtype)
+        out = product(op, x, w, bias=bias, dtype=dtype, variant=variant)
+        check(out, x, w, bias, f"for {m} rows of {dtype}")
 
 
 @pytest.mark.parametrize("op, device, variant", gpu_cases("gemm", "grouped_gemm"))

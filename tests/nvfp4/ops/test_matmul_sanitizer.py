@@ -1,6 +1,7 @@
 """compute-sanitizer on every tile of every matmul variant, with each buffer its own allocation."""
 
 import ctypes
+import itertools
 import re
 import sys
 from pathlib import Path
@@ -9,7 +10,16 @@ import pytest
 import torch
 
 from tests.nvfp4.duties import for_each
-from tests.nvfp4.products import LAYOUTS, OPS, Random, direct, gpu_cases, plainly, product
+from tests.nvfp4.products import (
+    FEW_ROW_SHAPES,
+    LAYOUTS,
+    OPS,
+    Random,
+    direct,
+    gpu_cases,
+    plainly,
+    product,
+)
 from tests.nvfp4.sanitizer import clean_output
 
 SHAPES = [(m, 136, k) for m in (1, 9, 20, 40, 70) for k in (48, 2624)]
@@ -65,6 +75,17 @@ def exercise(op, variant):
                 product(op, a, b, variant=variant, call=plainly, splits=splits)
 
     for_each(run_shape, zip(SHAPES, problems(op), strict=True))
+    if (op, variant) == ("linear", "sm90"):
+        random = Random("cuda", guards=False)
+        for m, (n, k) in itertools.product((3, 13), FEW_ROW_SHAPES):
+            product(
+                op,
+                random.dense(m, k),
+                random.nvfp4(n, k),
+                bias=random.dense(n),
+                variant=variant,
+                call=plainly,
+            )
     torch.cuda.synchronize()
     print(f"ran {op}:{variant}", flush=True)
 
