@@ -26,7 +26,9 @@ def main() -> None:
     rows = sorted({result["m"] for result in run["results"]})
 
     plt.rcParams["svg.fonttype"] = "none"
-    figure, axes = plt.subplots(1, len(rows), figsize=(11, 3.2), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(
+        1, len(rows), figsize=(11, 3.2), sharex=True, sharey=True, layout="constrained"
+    )
     for axis, m in zip(axes, rows, strict=True):
         results = [result for result in run["results"] if result["m"] == m]
         for index, (peer, colour) in enumerate(PEERS.items()):
@@ -37,7 +39,7 @@ def main() -> None:
             axis.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
         axis.set_yticks(range(len(results)), [f"{r['n']} × {r['k']}" for r in results])
         axis.axvline(1, color="black", linewidth=0.8, linestyle=":")
-        axis.set(title=f"M = {m}", xlim=(0, 3.6))
+        axis.set(title=f"M = {m}", xmargin=0.2)  # room for the labels
         axis.spines[["top", "right"]].set_visible(False)
     axes[0].invert_yaxis()
     axes[0].set_ylabel("weight, N × K")
