@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.nvfp4.products import FEW_ROW_SHAPES
+from tests.nvfp4.products import FEW_ROW_CASES, FEW_ROW_SHAPES
 from tests.tools import ROOT, need_tool, run
 
 STEP, PANEL, MAX_CLUSTER, MAX_EXTENT = 128, 128, 8, 2**31 - 1024
@@ -154,7 +154,10 @@ def test_every_thin_plan_can_be_launched(thin_plan, m, n, k, splits, gpu):
         assert blocks <= min(tiles, at_once) and ceil_div(tiles, blocks) == ceil_div(tiles, at_once)
 
 
-def test_the_gpu_tests_reach_every_thin_tile_in_a_cluster_and_in_a_loop(thin_plan):
-    plans = [(thin_plan(m, n, k), n) for m in (1, 16) for n, k in FEW_ROW_SHAPES]
+@pytest.mark.parametrize(
+    "cases", [FEW_ROW_CASES, [(m, n, k) for m in (1, 16) for n, k in FEW_ROW_SHAPES]]
+)
+def test_the_gpu_tests_reach_every_thin_tile_in_a_cluster_and_in_a_loop(thin_plan, cases):
+    plans = [(thin_plan(*case), case[1]) for case in cases]
     assert {each[:2] for each, _ in plans if each.slices > 1} == THIN_TILES
     assert {each[:2] for each, n in plans if each.blocks * each.rows < n} == THIN_TILES

@@ -30,6 +30,11 @@ FEW_ROW_SHAPES = [
     (2800, 13_200),
     (2490, 13_200),
 ]
+# M, N, K and slices that reach the same tiles with a tenth of the values, since racecheck is slow.
+FEW_ROW_CASES = [(m, 17_010, 48, 0) for m in (3, 13)] + [(m, 10, 4112, 1) for m in (3, 13)]
+FEW_ROW_CASES += [(3, 17_010, 656, 0), (3, 8510, 2960, 0), (13, 17_010, 144, 0)]
+FEW_ROW_CASES += [(3, 1370, 272, 3), (3, 1370, 400, 3), (13, 2760, 272, 3)]
+FEW_ROW_CASES += [(m, 40, 2624, 8) for m in (3, 13)]
 
 _empty = torch.empty
 

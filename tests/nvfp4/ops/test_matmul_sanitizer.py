@@ -1,7 +1,6 @@
 """compute-sanitizer on every tile of every matmul variant, with each buffer its own allocation."""
 
 import ctypes
-import itertools
 import re
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ import torch
 
 from tests.nvfp4.duties import for_each
 from tests.nvfp4.products import (
-    FEW_ROW_SHAPES,
+    FEW_ROW_CASES,
     LAYOUTS,
     OPS,
     Random,
@@ -77,15 +76,9 @@ def exercise(op, variant):
     for_each(run_shape, zip(SHAPES, problems(op), strict=True))
     if (op, variant) == ("linear", "sm90"):
         random = Random("cuda", guards=False)
-        for m, (n, k) in itertools.product((3, 13), FEW_ROW_SHAPES):
-            product(
-                op,
-                random.dense(m, k),
-                random.nvfp4(n, k),
-                bias=random.dense(n),
-                variant=variant,
-                call=plainly,
-            )
+        for m, n, k, splits in FEW_ROW_CASES:
+            x, w, bias = random.dense(m, k), random.nvfp4(n, k), random.dense(n)
+            product(op, x, w, bias=bias, variant=variant, call=plainly, splits=splits or None)
     torch.cuda.synchronize()
     print(f"ran {op}:{variant}", flush=True)
 
