@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import enum
-from ctypes import POINTER, Structure, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+import struct
+from collections.abc import Callable
+from ctypes import POINTER, Structure, c_char_p, c_int32, c_int64, c_size_t, c_void_p, sizeof
+from typing import Any
 
 from .library import function
 
@@ -54,6 +57,16 @@ class CCall(Structure):
 
 class CVerdict(Structure):
     _fields_ = (("variant", c_char_p), ("reason", c_char_p))
+
+
+def packer(kind: type[Structure]) -> Callable[..., bytes]:
+    """Makes `bytes(kind(...))` far faster. It takes pointers as ints, and structs as bytes."""
+    fields: list[Any] = [field[1] for field in kind._fields_]
+    codes = (
+        f"0P{sizeof(field)}s" if issubclass(field, Structure) else field._type_.replace("z", "P")
+        for field in fields
+    )
+    return struct.Struct("".join(codes) + "0P").pack  # 0P aligns, as each struct has a pointer
 
 
 table = function("nvfp4_table", c_int32, POINTER(c_char_p))

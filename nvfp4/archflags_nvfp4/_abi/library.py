@@ -112,3 +112,10 @@ def function(name: str, *argtypes: Any) -> Callable[..., None]:
             raise _ERRORS.get(status, RuntimeError)(message)
 
     return call
+
+
+@functools.cache
+def untyped(name: str) -> Callable[..., int]:
+    """A declared function whose arguments are all pointers, for `bytes`. It returns the status."""
+    _bind(load(), name)  # for its error, if the library lacks it
+    return load()[name]

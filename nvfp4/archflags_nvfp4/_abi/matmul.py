@@ -60,7 +60,7 @@ class Op:
     """The C functions of one op."""
 
     def __init__(self, name: str, args: type[Structure]) -> None:
-        self.name = name
+        self.name, self.args = name, args
         shared = POINTER(CCall), POINTER(args)
         self.workspace = function(f"nvfp4_{name}_workspace", *shared, POINTER(c_size_t))
         self.run = function(f"nvfp4_{name}", *shared)

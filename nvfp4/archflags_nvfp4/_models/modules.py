@@ -35,6 +35,8 @@ class ModelLinear(Linear, torch.nn.Linear):  # type: ignore[misc]
     _is_hf_initialized = True  # or transformers would fill the weight with random values
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.dtype is not torch.float32:  # the usual case, in which each frame counts
+            return Linear.forward(self, x)
         return _in_16_bits(super().forward, x)
 
 

@@ -107,8 +107,8 @@ class Linear(Holder, torch.nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         bias = self.bias
         if is_unobserved(x, bias) and self._given is None and getattr(x, "is_cuda", False):
-            run = self._launcher()
-            out: Tensor | None = None if run is None else run(x, bias)
+            direct = self._launcher()
+            out: Tensor | None = None if direct is None else direct.forward(x, bias)
             if out is not None:
                 return out
         state = self._own_state()

@@ -6,6 +6,12 @@ import functools
 from collections.abc import Callable
 
 import torch
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
 
 from .._abi.base import LAYOUTS, CCall, CTensor, Dtype
@@ -35,10 +41,10 @@ def is_unobserved(*tensors: torch.Tensor | None) -> bool:
         ):
             return False
     return not (
-        torch._C._is_torch_function_mode_enabled()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
+        _is_torch_function_mode_enabled()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
         or forward_ad._current_level >= 0
     )
 

@@ -67,7 +67,7 @@ class ExpertsLauncher(Launcher):
         out = torch.empty(*x.shape, dtype=x.dtype, device=self._device)
         args = abi.CExpertsArgs.from_buffer_copy(self._args)
         _inputs = _set_inputs(args, x, ids, weights, out)
-        self._launch(args, (args.tokens, args.top), out)
+        self._launch(bytes(args), (args.tokens, args.top), out)
         return out
 
 

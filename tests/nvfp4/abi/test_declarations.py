@@ -6,6 +6,7 @@ import re
 import pytest
 
 from archflags_nvfp4._abi import base, experts, library, matmul, pack, quantize
+from archflags_nvfp4._abi.library import Status, untyped
 from tests.tools import ROOT, need_tool, run
 
 INCLUDE = ROOT / "csrc/include"
@@ -122,3 +123,21 @@ def test_a_wrong_declaration_is_seen(compiled, monkeypatch):
         "describe<decltype(nvfp4_call::device)>()",
         "describe(decltype(&nvfp4_pack)())",
     }
+
+
+@pytest.mark.parametrize("kind", [base.CCall, matmul.CGemmArgs, matmul.CLinearArgs])
+def test_a_packer_gives_the_bytes_of_its_struct(kind):
+    values = [
+        field(*range(at, at + 7))
+        if field is base.CTensor
+        else (1 << 8 * ctypes.sizeof(field) - 2) + at
+        for at, (_, field) in enumerate(kind._fields_)
+    ]
+    plain = [value if isinstance(value, int) else bytes(value) for value in values]
+    assert base.packer(kind)(*plain) == bytes(kind(*values))
+
+
+def test_an_untyped_function_takes_bytes_and_returns_the_status(library):
+    linear, call = untyped("nvfp4_linear"), bytes(base.CCall())
+    assert linear(call, bytes(matmul.CLinearArgs())) == Status.OK  # an empty product
+    assert linear(call, bytes(matmul.CLinearArgs(m=-1))) == Status.INVALID_ARGUMENT
