@@ -1,6 +1,6 @@
 """Time whole models through transformers' `generate`, in NVFP4 beside bf16, eager and compiled.
 
-    python -m benchmarks.model [llama] [qwen] [--layers N] [--no-compile]
+    python -m benchmarks.model [llama] [qwen] [--layers N] [--turns N] [--no-compile]
 
 Needs a GPU from 8.0 and `pip install transformers accelerate`. The weights are random, and the bf16
 model holds the decoded ones. Both are on the GPU at once, which for `qwen` takes 74 GiB.
@@ -11,8 +11,9 @@ from __future__ import annotations
 import argparse
 import copy
 import gc
+import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     | {"num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": True},
 }
 PROMPT, NEW_TOKENS = 2048, 33
+TURNS = 15  # the host sets the pace, and a shared processor changes speed from second to second
 LAYER_ERROR = 0.02
 # Rounding grows with depth, and changes some of a router's choices. Unrelated logits give 1.4.
 MODEL_ERROR = 0.3
@@ -159,7 +161,17 @@ def peak_bytes(who: Contender, prompt: Tensor) -> int:
     return weight_bytes(who.model) + torch.cuda.max_memory_allocated() - before
 
 
-def measure(shape: Mapping[str, Any], compiling: Any) -> list[tuple[str, dict[str, object]]]:
+def speed_over_bf16(samples: Mapping[str, Sequence[Sample]], mode: str) -> str:
+    """Within each round, in which both are likeliest to meet the processor at the same speed."""
+    pairs = zip(samples[f"{mode} | NVFP4"], samples[f"{mode} | bf16"], strict=True)
+    ratios = [ours.tokens_per_second / theirs.tokens_per_second for ours, theirs in pairs]
+    wins = sum(ratio > 1 for ratio in ratios)
+    return f"{statistics.median(ratios):.2f}, ahead in {wins} of {len(ratios)}"
+
+
+def measure(
+    shape: Mapping[str, Any], compiling: Any, rounds: int
+) -> list[tuple[str, dict[str, object]]]:
     ours, dense = twins(shape, "cuda")
     everyone = contenders(ours, dense, compiling)
     prompt = torch.randint(shape["vocab_size"], (1, PROMPT), device="cuda")
@@ -167,8 +179,8 @@ def measure(shape: Mapping[str, Any], compiling: Any) -> list[tuple[str, dict[st
     check_logits(everyone, prompt, NEW_TOKENS)
     turns = {name: partial(sample, who, prompt, NEW_TOKENS) for name, who in everyone.items()}
     sample_in_turns(turns, rounds=1)  # CUDA graphs are recorded on a later call than the first
-    rows = []
-    for name, samples in sample_in_turns(turns).items():
+    rows, results = [], sample_in_turns(turns, rounds)
+    for name, samples in results.items():
         who = everyone[name]
         cells: dict[str, object] = {
             "Tokens a second": Time.of([each.tokens_per_second for each in samples]),
@@ -177,6 +189,8 @@ def measure(shape: Mapping[str, Any], compiling: Any) -> list[tuple[str, dict[st
         }
         if not who.settings:  # a compiled model keeps its cache and its graphs between calls
             cells["Peak, GiB"] = f"{peak_bytes(who, prompt) / 2**30:.1f}"
+        if who.model is ours:
+            cells["Speed over bf16, by round"] = speed_over_bf16(results, name.partition(" ")[0])
         rows.append((name, cells))
     return rows
 
@@ -185,10 +199,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Time whole models in NVFP4 beside bf16.")
     parser.add_argument("shapes", nargs="*", metavar="SHAPE", help="llama or qwen (default: both)")
     parser.add_argument("--layers", type=int, help="fewer than the model has, for a smaller GPU")
+    parser.add_argument("--turns", type=int, default=TURNS, help="of each (default: %(default)s)")
     parser.add_argument("--no-compile", action="store_true", help="time eager calls only")
     options = parser.parse_args()
     if unknown := set(options.shapes) - SHAPES.keys():
         parser.error(f"there is no shape {min(unknown)}; choose from {', '.join(SHAPES)}")
+    if options.turns < 1:
+        parser.error(f"--turns is {options.turns}; it must be at least 1")
     machine = begin()
     print(
         f"{machine}, transformers "
@@ -197,7 +214,7 @@ def main() -> None:
     for name in options.shapes or SHAPES:
         layers = options.layers or SHAPES[name]["num_hidden_layers"]
         compiling = None if options.no_compile else transformers.CompileConfig()
-        rows = measure(SHAPES[name] | {"num_hidden_layers": layers}, compiling)
+        rows = measure(SHAPES[name] | {"num_hidden_layers": layers}, compiling, options.turns)
         print_table(f"{name}, {layers} layers | Weights", rows)
         torch.compiler.reset()
         gc.collect()

@@ -62,3 +62,9 @@ def test_an_eager_model_is_not_passed_off_as_compiled():
     everyone = benchmark.contenders(*twins("llama", "cpu"), transformers.CompileConfig())
     with pytest.raises(RuntimeError, match="did not compile"):  # it does not, on a CPU
         benchmark.check_logits(everyone, TOKENS, 3)
+
+
+def test_speeds_are_compared_within_each_round():
+    rates = {"eager | bf16": [40, 20, 20], "eager | NVFP4": [44, 22, 10]}
+    samples = {name: [benchmark.Sample(1, rate) for rate in each] for name, each in rates.items()}
+    assert benchmark.speed_over_bf16(samples, "eager") == "1.10, ahead in 2 of 3"
