@@ -8,7 +8,6 @@ Needs a GPU from 8.0. Every result is checked before it is timed.
 from __future__ import annotations
 
 import itertools
-import statistics
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +16,7 @@ import torch
 
 import archflags_nvfp4 as nvfp4
 from archflags_nvfp4._benchmark.timing import Call, copies, require_close, take_turns
-from archflags_nvfp4._benchmark.turns import Time, print_table, sample_in_turns
+from archflags_nvfp4._benchmark.turns import Time, mean_ratio, print_table, sample_in_turns
 from benchmarks.start import begin
 from benchmarks.weights import SHAPES
 
@@ -82,8 +81,7 @@ def measure(n: int, k: int) -> dict[str, dict[str, Time]]:
 
 def report(results: dict[tuple[int, int], dict[str, dict[str, Time]]]) -> None:
     def over_torch(name: str, column: str) -> str:
-        ratios = (t[name][column].median / t[TORCH][column].median for t in results.values())
-        return f"{statistics.geometric_mean(ratios):.2f}"
+        return mean_ratio((t[name][column], t[TORCH][column]) for t in results.values())
 
     means = [
         (name, {column: over_torch(name, column) for column in cells})

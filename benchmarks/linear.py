@@ -12,7 +12,6 @@ import functools
 import importlib.metadata
 import json
 import os
-import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ import torch
 import archflags_nvfp4 as nvfp4
 from archflags_nvfp4._benchmark.peers import torch_nvfp4, why_no_torch_nvfp4
 from archflags_nvfp4._benchmark.timing import FP8_ERROR, Call, copies, require_close, take_turns
-from archflags_nvfp4._benchmark.turns import Time, print_table
+from archflags_nvfp4._benchmark.turns import Time, mean_ratio, print_table
 from benchmarks.read_floor import read_bytes
 from benchmarks.start import begin
 from benchmarks.weights import SHAPES
@@ -123,7 +122,7 @@ def report(results: list[dict[str, Any]]) -> None:
         times = [{FP8: t["Linear"], **t} for t in times]
         if ours not in times[0]:
             return ""
-        return f"{statistics.geometric_mean(t[peer].median / t[ours].median for t in times):.2f}"
+        return mean_ratio((t[peer], t[ours]) for t in times)
 
     pairs = [("Linear", "humming"), ("Linear", "cuBLAS bf16"), ("gemm", "cuBLAS bf16")]
     pairs += [(FP8, "cuBLAS bf16"), (SLABS, "cuBLAS bf16")]
@@ -133,9 +132,7 @@ def report(results: list[dict[str, Any]]) -> None:
 
     def over(peer: str, m: int) -> str:
         times = [row["between"] for row in results if row["m"] == m]
-        return (
-            f"{statistics.geometric_mean(t['Linear'].median / t[peer].median for t in times):.2f}"
-        )
+        return mean_ratio((t["Linear"], t[peer]) for t in times)
 
     means = [
         (f"`Linear` over {peer}", {f"M = {m}": over(peer, m) for m in FEW_ROWS})

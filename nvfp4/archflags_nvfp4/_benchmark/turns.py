@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 ROUNDS = 5
@@ -27,6 +27,11 @@ class Time(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.median:.1f} ±{self.spread:.0%}"
+
+
+def mean_ratio(pairs: Iterable[tuple[Time, Time]]) -> str:
+    """A table's cell: the geometric mean of each first time over its second."""
+    return f"{statistics.geometric_mean(a.median / b.median for a, b in pairs):.2f}"
 
 
 def sample_in_turns(
