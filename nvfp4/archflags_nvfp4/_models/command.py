@@ -13,8 +13,8 @@ from tqdm import tqdm  # type: ignore[import-untyped]
 from .._nn.checkpoint import write_layer
 from .._ops.quantize import dequantize
 from . import configs, convert, files
-from .load import read_config
-from .modules import Stack, is_transposed
+from .load import check_fit, read_config
+from .modules import Stack, is_transposed, stack_of
 from .names import Names, Place
 from .save import ignored
 
@@ -33,6 +33,33 @@ class _Source:
             is_matrix = len(shape) == 3 or (len(shape) == 2 and key.endswith(".weight"))
             if is_matrix and (place := names.place(key.removesuffix(".weight"))):
                 self.stored[place] = key
+        self._check(names)
+
+    def _check(self, names: Names) -> None:
+        """Refuse now what `load_model` would refuse after all the work."""
+        missing, state = names.missing(self._shards), self._model.state_dict()
+        wanted: dict[str, tuple[int, ...]] = {}
+        for key in self._shards:
+            name, rearranged = names.in_model(key)
+            if name in state and not rearranged:
+                wanted[key] = state[name].shape
+        for name, module in self._model.named_modules():
+            if not (stack := stack_of(module)):
+                continue
+            singly = [p for p in self.places_of(name, stack) if p.expert is not None]
+            for p in singly if any(p in self.stored for p in singly) else ():
+                if p in self.stored:
+                    wanted[self.stored[p]] = stack.shape(str(p.role))
+                else:
+                    missing.append(f"the {p.role} matrix of expert {p.expert} in {name}")
+        shapes = ((key, self._shards.headers[key][1], shape) for key, shape in wanted.items())
+        misshapen = [(key, stored, shape) for key, stored, shape in shapes if stored != shape]
+        fix = (
+            f". Check that its files are all there and belong to its {files.CONFIG}. To have "
+            "transformers make up what is missing, call from_pretrained(), quantize_model() and "
+            "save_model()"
+        )
+        check_fit(missing, misshapen, fix=fix)
 
     def _layer(self, place: Place) -> str:
         return self.stored[place].removesuffix(".weight")

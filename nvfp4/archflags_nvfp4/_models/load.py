@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -84,16 +85,23 @@ def read_config(folder: Path) -> tuple[Any, Any]:
     return config, getattr(transformers, name)
 
 
-def _check_loaded(info: dict[str, Any]) -> None:
-    problems = [f"{key} is missing" for key in sorted(info["missing_keys"])]
-    problems += [f"{key} is left over" for key in sorted(info["unexpected_keys"])]
+def check_fit(
+    missing: Iterable[str],
+    misshapen: Iterable[tuple[str, Sequence[int], Sequence[int]]],
+    left_over: Iterable[str] = (),
+    fix: str = "",
+) -> None:
+    problems = [f"{key} is missing" for key in sorted(missing)]
+    problems += [f"{key} is left over" for key in sorted(left_over)]
     problems += [
         f"{key} is {tuple(stored)}, and the model's config asks for {tuple(wanted)}"
-        for key, stored, wanted in sorted(info["mismatched_keys"])
+        for key, stored, wanted in sorted(misshapen)
     ]
     if problems:
         more = f"; and {len(problems) - 8} more" if problems[8:] else ""
-        raise ValueError(f"the checkpoint does not fit its model: {'; '.join(problems[:8])}{more}")
+        raise ValueError(
+            f"the checkpoint does not fit its model: {'; '.join(problems[:8])}{more}{fix}"
+        )
 
 
 def load_model(
@@ -129,7 +137,7 @@ def load_model(
         output_loading_info=True,
         ignore_mismatched_sizes=True,  # so that the error below can name them
     )
-    _check_loaded(info)
+    check_fit(info["missing_keys"], info["mismatched_keys"], info["unexpected_keys"])
     if not Path(folder_or_hub_id).expanduser().is_dir():  # an adapter records its base by this
         model.name_or_path = model.config.name_or_path = folder_or_hub_id
     return model

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,6 +67,23 @@ class Names:
         """Whether the model's class expects it and has no use for it, as for a draft layer."""
         name = self.in_model(key)[0]
         return name not in self._keys and any(re.search(each, name) for each in self._spare)
+
+    def missing(self, stored: Iterable[str]) -> list[str]:
+        """The tensors of a float model that transformers would make up, given only `stored`."""
+        found = set()
+        for name, rearranged in map(self.in_model, stored):
+            found.add(name)
+            for rule in self._converters if rearranged else ():
+                first, *others = rule.target_patterns  # a tensor that is cut is named for the first
+                found.update(name.replace(first, other) for other in others)
+        wanted = self._model.state_dict(keep_vars=True)
+        filled = {id(wanted[name]) for name in found & wanted.keys()}  # tied ones need one name
+        optional = self._model._keys_to_ignore_on_load_missing or ()
+        return [
+            name
+            for name, tensor in wanted.items()
+            if id(tensor) not in filled and not any(re.search(each, name) for each in optional)
+        ]
 
     def place(self, stored: str) -> Place | None:
         """Of the layer whose tensors are `{stored}.weight` and so on, or `stored` if stacked."""

@@ -8,7 +8,9 @@ import transformers
 
 import archflags_nvfp4 as nvfp4
 from archflags_nvfp4.__main__ import main
+from archflags_nvfp4._models.names import Names
 from tests.nvfp4.models.folders import (
+    SIZES,
     assert_near,
     config_of,
     logits,
@@ -83,6 +85,43 @@ def test_the_command_leaves_out_what_could_not_be_loaded(tmp_path, capsys):
     model = convert(source, tmp_path / "out")
     assert "Left out: model.pooler.weight, since LlamaForCausalLM has no" in capsys.readouterr().out
     assert torch.equal(logits(model), logits(convert(tmp_path / "plain", tmp_path / "expected")))
+
+
+@pytest.mark.parametrize("name", [*SIZES, "param2moe"])
+def test_the_missing_tensors_are_those_that_transformers_makes_up(name, tmp_path):
+    tiny(name, **MOE if name == "param2moe" else {}).save_pretrained(tmp_path / "whole")
+    keys = sorted(tensors := tensors_of(tmp_path / "whole"))
+    gone = {key for key in keys[::2] if "experts" not in key}
+    for i, dropped in enumerate([set(), gone, {key for key in keys if "attention" in key}]):
+        kept = {key: tensors[key] for key in keys if key not in dropped}
+        folder = write(tmp_path / str(i), config_of(tmp_path / "whole"), kept)
+        load = transformers.AutoModelForCausalLM.from_pretrained
+        model, info = load(folder, output_loading_info=True)
+        assert set(Names(model).missing(kept)) == set(info["missing_keys"])
+        assert info["missing_keys"] or dropped is not gone
+
+
+@pytest.mark.parametrize(
+    "key, rows, message",
+    [
+        ("model.norm.weight", None, "model.norm.weight is missing"),
+        ("model.layers.0.self_attn.k_proj.weight", None, "k_proj.weight is missing"),
+        ("model.layers.0.mlp.experts.1.up_proj.weight", None, "up matrix of expert 1 in model."),
+        ("model.embed_tokens.weight", 60, "is (60, 32), and the model's config asks for (64, 32)"),
+        ("model.layers.0.self_attn.o_proj.weight", 16, "o_proj.weight is (16, 32), and"),
+        ("model.layers.0.mlp.experts.1.up_proj.weight", 8, "up_proj.weight is (8, 32), and"),
+    ],
+)
+def test_the_command_refuses_a_source_that_does_not_fit(key, rows, message, tmp_path, capsys):
+    tiny("qwen3_moe").save_pretrained(tmp_path / "whole")
+    tensors = tensors_of(tmp_path / "whole")
+    tensor = tensors.pop(key)
+    tensors |= {key: tensor[:rows]} if rows else {}
+    source = write(tmp_path / "source", config_of(tmp_path / "whole"), tensors)
+    with pytest.raises(SystemExit) as caught:
+        convert(source, tmp_path / "out")
+    assert caught.value.code != 0 and message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
 
 
 DRAFT = "model.layers.46.self_attn.q_proj"  # where GLM-4.5-Air keeps it
