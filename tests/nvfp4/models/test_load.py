@@ -221,6 +221,18 @@ def test_peft_trains_and_saves_an_adapter(folder, device, tmp_path):
     assert torch.equal(logits(again), logits(model))
 
 
+@pytest.mark.parametrize("safe_merge", [False, True])
+@pytest.mark.parametrize("folder", [DENSE, MIXED], ids=["dense", "fp8"])
+def test_merging_an_adapter_raises_and_changes_nothing(folder, safe_merge):
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(target_modules=["q_proj", "down_proj"], init_lora_weights=False)
+    model = peft.get_peft_model(load_model(folder, "cpu"), config)
+    before = logits(model)
+    with pytest.raises(RuntimeError, match=r"must match the size|Float8"):
+        model.merge_and_unload(safe_merge=safe_merge)
+    assert torch.equal(logits(model), before)
+
+
 PEAK = """
 import sys, torch, transformers
 from archflags_nvfp4 import load_model
