@@ -37,29 +37,30 @@ class _Source:
 
     def _check(self, names: Names) -> None:
         """Refuse now what `load_model` would refuse after all the work."""
-        missing, state = names.missing(self._shards), self._model.state_dict()
-        wanted: dict[str, tuple[int, ...]] = {}
-        for key in self._shards:
-            name, rearranged = names.in_model(key)
-            if name in state and not rearranged:
-                wanted[key] = state[name].shape
-        for name, module in self._model.named_modules():
-            if not (stack := stack_of(module)):
-                continue
-            singly = [p for p in self.places_of(name, stack) if p.expert is not None]
-            for p in singly if any(p in self.stored for p in singly) else ():
-                if p in self.stored:
-                    wanted[self.stored[p]] = stack.shape(str(p.role))
-                else:
-                    missing.append(f"the {p.role} matrix of expert {p.expert} in {name}")
-        shapes = ((key, self._shards.headers[key][1], shape) for key, shape in wanted.items())
-        misshapen = [(key, stored, shape) for key, stored, shape in shapes if stored != shape]
+        shapes = {key: shape for key, (_, shape) in self._shards.headers.items()}
+        missing, misshapen = names.missing(shapes), [*names.misshapen(shapes)]
+        for place, wanted in self._single_experts():
+            key = self.stored.get(place)
+            if key is None:
+                missing.append(
+                    f"the {place.role} matrix of expert {place.expert} in {place.module}"
+                )
+            elif shapes[key] != wanted:
+                misshapen.append((key, shapes[key], wanted))
         fix = (
             f". Check that its files are all there and belong to its {files.CONFIG}. To have "
             "transformers make up what is missing, call from_pretrained(), quantize_model() and "
             "save_model()"
         )
         check_fit(missing, misshapen, fix=fix)
+
+    def _single_experts(self) -> Iterator[tuple[Place, tuple[int, int]]]:
+        """The place and shape of each matrix, in the layers whose experts are stored singly."""
+        for name, module in self._model.named_modules():
+            if stack := stack_of(module):
+                places = self.places_of(name, stack)
+                if any(p.expert is not None and p in self.stored for p in places):
+                    yield from ((p, stack.shape(str(p.role))) for p in places)
 
     def _layer(self, place: Place) -> str:
         return self.stored[place].removesuffix(".weight")

@@ -148,24 +148,21 @@ class Loader:
             # A scale keeps a prefix that transformers would have mended, had it a place for it.
             key = names.in_model(f"{stored}.input_scale")[0]
             taken.add(rf"^{re.escape(key.rsplit('.', 3 if place.expert is not None else 1)[0])}\.")
-        self._check_the_rest(model, names, re.compile("|".join(taken)))
+        self._check_the_rest(names, re.compile("|".join(taken)))
         ignored = model._keys_to_ignore_on_load_unexpected or ()
         model._keys_to_ignore_on_load_unexpected = {*ignored, *taken}
 
-    def _check_the_rest(self, model: Any, names: Names, ours: re.Pattern[str]) -> None:
+    def _check_the_rest(self, names: Names, ours: re.Pattern[str]) -> None:
         """transformers passes over what matches `ours`, and some versions check no shape here."""
         owned = {name for layer in self._layers.values() for name in layer.values()}
-        wanted = model.state_dict()
-        for name in self.shards.keys() - owned - self.unused.keys():
-            (key, rearranged), shape = names.in_model(name), self.shards.headers[name][1]
-            if ours.search(key):
+        rest = self.shards.keys() - owned - self.unused.keys()
+        for name in rest:
+            if ours.search(names.in_model(name)[0]):
                 raise ValueError(f"{name} is left over, or is not quantized as its layer is")
             if names.is_spare(name):
                 self.spare[name] = self.shards.paths[name].resolve()
-            if key in wanted and not rearranged and shape != wanted[key].shape:
-                raise ValueError(
-                    f"{name} is {shape}, and the model's config asks for {tuple(wanted[key].shape)}"
-                )
+        for name, shape, wanted in names.misshapen({n: self.shards.headers[n][1] for n in rest}):
+            raise ValueError(f"{name} is {shape}, and the model's config asks for {wanted}")
 
     def fill(self, model: Any) -> None:
         for name, places in self._modules.items():

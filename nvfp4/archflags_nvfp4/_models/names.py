@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,6 +84,16 @@ class Names:
             for name, tensor in wanted.items()
             if id(tensor) not in filled and not any(re.search(each, name) for each in optional)
         ]
+
+    def misshapen(
+        self, shapes: Mapping[str, tuple[int, ...]]
+    ) -> Iterator[tuple[str, tuple[int, ...], tuple[int, ...]]]:
+        """Each stored tensor that is loaded as it is and does not fit, with both shapes."""
+        wanted = self._model.state_dict()
+        for key, shape in shapes.items():
+            name, rearranged = self.in_model(key)
+            if name in wanted and not rearranged and shape != wanted[name].shape:
+                yield key, shape, tuple(wanted[name].shape)
 
     def place(self, stored: str) -> Place | None:
         """Of the layer whose tensors are `{stored}.weight` and so on, or `stored` if stacked."""
