@@ -1,29 +1,25 @@
 // Rounds each row of x to e4m3, with a scale that takes its largest value to 448.
 //
-// Within a block of 16, values are stored in the order in which the packed weight's threads hold
-// them: 0 1 8 9, 2 3 10 11, and so on. A sum does not care, as long as both operands agree.
+// The values of a chunk are stored in the order of fp8_weight.cuh's fragments: 0 2 1 3 of each of
+// its four blocks, then 4 6 5 7 of each, and so on. A sum does not care, as long as both operands
+// agree. Zeros fill a row's last chunk.
 #pragma once
 
 #include <archflags/variant.h>
 #include <cuda_fp8.h>
 
 #include "common/dependent_launch.cuh"
-#include "sm90/packed.cuh"
+#include "sm90/fp8_weight.cuh"
 
 namespace ARCHFLAGS_NAMESPACE {
 
-using namespace nvfp4;
-
 constexpr int kRoundThreads = 256;
-
-// The weights are divided by this. The rows' scales restore it, as a global scale could overflow.
-constexpr float kFp8Restore = 8.0f;
 
 struct RowsToRound {
   const uint4* x;
   uint4* codes;
   float* scales;
-  uint32_t blocks;  // in a row
+  uint32_t blocks, padded_blocks;  // in a row of x, and in one of `codes`
 };
 
 template <nvfp4_dtype kType>
@@ -56,16 +52,20 @@ __global__ void __launch_bounds__(kRoundThreads) round_rows_kernel(const RowsToR
   const float factor = 1.0f / scale;
   if (threadIdx.x == 0) rows.scales[blockIdx.x] = kFp8Restore * scale;
 
-  const auto round = [&](uint32_t bits) -> uint32_t {
-    const float2 pair = widen_pair<kType>(bits);
-    return __nv_cvt_float2_to_fp8x2({pair.x * factor, pair.y * factor}, __NV_SATFINITE, __NV_E4M3);
+  const auto round = [&](float first, float second) -> uint32_t {
+    return __nv_cvt_float2_to_fp8x2({first * factor, second * factor}, __NV_SATFINITE, __NV_E4M3);
   };
-  const auto four = [&](uint32_t low, uint32_t high) { return round(low) | round(high) << 16; };
-  uint4* codes = rows.codes + int64_t{blockIdx.x} * rows.blocks;
+  const auto four = [&](uint32_t block, uint32_t quarter) {
+    const uint2 v =
+        block < rows.blocks ? reinterpret_cast<const uint2*>(x)[4 * block + quarter] : uint2{};
+    const float2 a = widen_pair<kType>(v.x), b = widen_pair<kType>(v.y);
+    return round(a.x, b.x) | round(a.y, b.y) << 16;
+  };
+  uint4* codes = rows.codes + int64_t{blockIdx.x} * rows.padded_blocks;
 #pragma unroll 2
-  for (uint32_t i = threadIdx.x; i < rows.blocks; i += kRoundThreads) {
-    const uint4 a = x[2 * i], b = x[2 * i + 1];
-    codes[i] = {four(a.x, b.x), four(a.y, b.y), four(a.z, b.z), four(a.w, b.w)};
+  for (uint32_t i = threadIdx.x; i < rows.padded_blocks; i += kRoundThreads) {
+    const uint32_t q = i % 4, b = i - q;
+    codes[i] = {four(b, q), four(b + 1, q), four(b + 2, q), four(b + 3, q)};
   }
 }
 

@@ -1,13 +1,11 @@
 // The kernel of kernel.cuh on FP8 tensor cores, which are twice as fast. It is not exact: x is in
-// e4m3 (fp8_input.cuh), and each weight is rounded to e4m3(code * scale / 8) as it is decoded.
+// e4m3 (fp8_input.cuh), and so is each weight once it is decoded (fp8_weight.cuh).
 //
 // A tile is 128 rows of the same packed w by 256 tokens, and a stage is 128 values of K. K is not
 // split, so it is for products that have a tile for most multiprocessors.
 #pragma once
 
-#include <cuda_fp8.h>
-
-#include "sm90/fp8_input.cuh"
+#include "sm90/fp8_weight.cuh"
 #include "sm90/mainloop.cuh"
 #include "sm90/output.cuh"
 
@@ -15,7 +13,6 @@ namespace ARCHFLAGS_NAMESPACE {
 
 struct Fp8Tile : Tile<256> {
   static constexpr int kChunks = kStepChunks;
-  static constexpr int kBoxChunks = kStepChunks;  // 128 bytes of a row
   static constexpr int kXChunkBytes = kTokens * kChunkDepth;
   static constexpr int kXBytes = kChunks * kXChunkBytes;
   static constexpr int kWBytes = kChunks * kChunkBytes;
@@ -26,31 +23,28 @@ struct Fp8Tile : Tile<256> {
 // as many would lose 1.3%, and take 4% longer.
 constexpr int kStepsInTensorCores = 16;
 
-constexpr int kRowScaleBytes = kConsumerWarps * Fp8Tile::kTokens * sizeof(float);
+// In shared memory, after the ring.
+struct Fp8Tables {
+  uint2 magnitudes[kPackedScales];
+  float row_scales[kConsumerWarps][Fp8Tile::kTokens];
+};
 
 struct Fp8Arguments : Arguments {
+  CUtensorMap w_chunks;
   const float* row_scales;  // readable up to a whole tile
 };
 
-// A thread's fragment of two blocks, from their words of codes and their word of scales.
-__device__ __forceinline__ void decode_to_fp8(uint32_t first, uint32_t second, uint32_t scales,
-                                              uint32_t (&fragment)[4]) {
-  using D = Decode<NVFP4_FP16>;
-  const auto gain = __float2half2_rn(D::kRestore / kFp8Restore);
-#pragma unroll
-  for (int block = 0; block < 2; ++block) {
-    const auto rows = D::scales(scales, block);
-    D::Pair codes[4];
-    D::codes_of_word(block ? second : first, codes);
-    const auto round = [&](int i) {
-      const auto exact = __hmul2_rn(__hmul2_rn(codes[i], D::spread(rows, i % 2)), gain);
-      return __nv_cvt_halfraw2_to_fp8x2(exact, __NV_SATFINITE, __NV_E4M3);
-    };
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      asm("mov.b32 %0, {%1, %2};"
-          : "=r"(fragment[2 * block + row])
-          : "h"(round(row)), "h"(round(row + 2)));
+__device__ __forceinline__ void produce_fp8(const Fp8Arguments& args, Ring<Fp8Tile> ring) {
+  const uint64_t policy = args.schedule.strips == 1 ? evict_first() : evict_normally();
+  for (uint32_t tile = blockIdx.x; tile < args.schedule.tiles(); tile += gridDim.x) {
+    const Place place = args.schedule.place(tile);
+    for (int chunk = 0; chunk < args.chunks; chunk += Fp8Tile::kChunks, ring.advance()) {
+      barrier_wait(ring.empty(), ring.parity ^ 1);
+      barrier_expect(ring.full(), Fp8Tile::kStageBytes);
+      copy_box(shared_address(ring.w(0)), args.w_chunks, 0, 0, place.panel * args.chunks + chunk,
+               ring.full(), policy);
+      copy_box(shared_address(ring.x(0)), args.x, chunk * kChunkDepth,
+               place.strip * Fp8Tile::kTokens, ring.full());
     }
   }
 }
@@ -72,6 +66,7 @@ __device__ __forceinline__ void set_aside(float (&sums)[kSums], uint32_t (&total
 }
 
 __device__ __forceinline__ void multiply_fp8(int steps, Ring<Fp8Tile>& ring,
+                                             const Fp8Block::Offsets& at, const uint2* magnitudes,
                                              float (&sums)[Fp8Tile::kSums]) {
   uint32_t fragments[2][4];  // one is decoded while the other is in use
   uint32_t held = 0;         // the barrier of the stage still in use
@@ -79,18 +74,19 @@ __device__ __forceinline__ void multiply_fp8(int steps, Ring<Fp8Tile>& ring,
   for (; steps > 0; --steps) {
     barrier_wait(ring.full(), ring.parity);
     const uint64_t x = matrix_descriptor(shared_address(ring.x(0)));
-    const PackedShare shares[] = {{ring.w(0), threadIdx.x}, {ring.w(1), threadIdx.x}};
 #pragma unroll
-    for (int i = 0; i < 2 * kStepChunks; ++i) {
-      const auto& [codes, scales] = shares[i / 2];
-      if (i % 2 == 0) decode_to_fp8(codes.x, codes.y, scales.x, fragments[0]);
-      if (i % 2 == 1) decode_to_fp8(codes.z, codes.w, scales.y, fragments[1]);
-      pin(fragments[i % 2]);
-      wgmma_begin();
-      wgmma_fp8(sums, fragments[i % 2], x + i * kDescriptorStep);
-      wgmma_commit();
-      wgmma_wait<1>();
-      if (i == 0) release(held);
+    for (int chunk = 0; chunk < kStepChunks; ++chunk) {
+      const Fp8Block block(ring.w(0), chunk, at, magnitudes);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        block.decode(half, fragments[half]);
+        pin(fragments[half]);
+        wgmma_begin();
+        wgmma_fp8(sums, fragments[half], x + (2 * chunk + half) * kDescriptorStep);
+        wgmma_commit();
+        wgmma_wait<1>();
+        if (chunk == 0 && half == 0) release(held);
+      }
     }
     held = ring.empty();
     ring.advance();
@@ -100,12 +96,12 @@ __device__ __forceinline__ void multiply_fp8(int steps, Ring<Fp8Tile>& ring,
   release(held);
 }
 
-__device__ __forceinline__ void consume_fp8(const Fp8Arguments& args, Ring<Fp8Tile> ring) {
+__device__ __forceinline__ void consume_fp8(const Fp8Arguments& args, Ring<Fp8Tile> ring,
+                                            Fp8Tables& tables) {
   using T = Fp8Tile;
   const int lane = threadIdx.x % 32;
-  auto* row_scales =
-      reinterpret_cast<float*>(ring.memory + ring.stages * T::kStageBytes + kBarrierBytes) +
-      uniform(threadIdx.x / 32) * T::kTokens;
+  float* row_scales = tables.row_scales[uniform(threadIdx.x / 32)];
+  const Fp8Block::Offsets at;
   for (uint32_t tile = blockIdx.x; tile < args.schedule.tiles(); tile += gridDim.x) {
     const Place place = args.schedule.place(tile);
     const int token = place.strip * T::kTokens;
@@ -121,7 +117,7 @@ __device__ __forceinline__ void consume_fp8(const Fp8Arguments& args, Ring<Fp8Ti
     for (int steps = args.steps();;) {
       const int now = min(steps, kStepsInTensorCores);
       __builtin_assume(now > 0);
-      multiply_fp8(now, ring, sums);
+      multiply_fp8(now, ring, at, tables.magnitudes, sums);
       if ((steps -= now) == 0) break;
       set_aside(sums, totals);
     }
@@ -145,17 +141,23 @@ __global__ void __launch_bounds__(Fp8Tile::kThreads, 1)
   extern __shared__ __align__(1024) uint8_t memory[];
   const Ring<Fp8Tile> ring = {memory, args.stages};
   const int warp = uniform(threadIdx.x / 32);
-  if (warp == kConsumerWarps && is_elected()) prefetch<Fp8Tile>(args);
+  auto& tables =
+      *reinterpret_cast<Fp8Tables*>(memory + args.stages * Fp8Tile::kStageBytes + kBarrierBytes);
+  if (warp == kConsumerWarps && is_elected()) {
+    prefetch<Fp8Tile>(args);
+    prefetch_map(args.w_chunks);
+  }
+  if (threadIdx.x < kPackedScales) tables.magnitudes[threadIdx.x] = magnitudes_of(threadIdx.x);
   ring.prepare(1);
   __syncthreads();
   wait_for_previous_kernel();
 
   if (warp >= kConsumerWarps) {
     shrink_registers<24>();
-    if (warp == kConsumerWarps && is_elected()) produce<Fp8Tile>(args, ring);
+    if (warp == kConsumerWarps && is_elected()) produce_fp8(args, ring);
   } else {
     grow_registers<240>();
-    consume_fp8(args, ring);
+    consume_fp8(args, ring, tables);
   }
 }
 

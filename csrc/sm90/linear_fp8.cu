@@ -15,9 +15,9 @@ Schedule schedule_of(const Linear& p) {
 }
 
 RowsToRound rows_of(const Linear& p, Arena& arena) {
-  const uint32_t blocks = p.w.cols / kBlock;
-  return {static_cast<const uint4*>(p.x), arena.take<uint4>(p.m * blocks),
-          arena.take<float>(round_up(p.m, Fp8Tile::kTokens)), blocks};
+  const uint32_t blocks = p.w.cols / kBlock, padded = round_up(blocks, kChunkBlocks);
+  return {static_cast<const uint4*>(p.x), arena.take<uint4>(p.m * padded),
+          arena.take<float>(round_up(p.m, Fp8Tile::kTokens)), blocks, padded};
 }
 
 const char* rejects(const Linear& p) {
@@ -42,7 +42,7 @@ size_t workspace_bytes(const Linear& p) {
 }
 
 cudaError_t launch(const Linear& p) {
-  constexpr int kOtherBytes = kBarrierBytes + kRowScaleBytes;
+  constexpr int kOtherBytes = kBarrierBytes + sizeof(Fp8Tables);
   constexpr int kStages = stages_in(1, Fp8Tile::kStageBytes, kOtherBytes);
   Arena arena(p.workspace);
   const RowsToRound rows = rows_of(p, arena);
@@ -62,10 +62,21 @@ cudaError_t launch(const Linear& p) {
   args.split = split_k<kStepDepth>(p.w.cols, 1);
   args.stages = kStages;
   args.row_scales = rows.scales;
-  const uint64_t m = p.m, k = p.w.cols;
+  const uint64_t m = p.m, k = uint64_t{rows.padded_blocks} * kBlock;
   const BoxedMatrix x = {rows.codes, CU_TENSOR_MAP_DATA_TYPE_UINT8, 1, m, k, Fp8Tile::kTokens,
                          kStepDepth, CU_TENSOR_MAP_SWIZZLE_128B};
   if (const cudaError_t error = encode_map(x, args.x)) return error;
+  const BoxedMatrix chunk = {p.w.data,
+                             CU_TENSOR_MAP_DATA_TYPE_UINT32,
+                             4,
+                             kChunkBytes / kLineBytes,
+                             kLineBytes / 4,
+                             kChunkBytes / kLineBytes,
+                             kLineBytes / 4,
+                             CU_TENSOR_MAP_SWIZZLE_128B};
+  const uint64_t chunks = packed_bytes(p.w.rows, p.w.cols) / kChunkBytes;
+  const BoxedStack stack = {chunks, kChunkBytes, Fp8Tile::kChunks};
+  if (const cudaError_t error = encode_map(chunk, args.w_chunks, stack)) return error;
   const dim3 blocks(
       std::min<uint32_t>(args.schedule.strips * args.schedule.panels, p.device.multiprocessors));
   constexpr size_t kShared = kStages * Fp8Tile::kStageBytes + kOtherBytes;

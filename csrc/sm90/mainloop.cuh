@@ -38,7 +38,7 @@ __device__ __forceinline__ void produce(const Arguments& args, Ring<T> ring) {
       barrier_expect(ring.full(), T::kStageBytes);
       copy_bytes(shared_address(ring.w(0)), w, T::kWBytes, ring.full(), policy);
 #pragma unroll
-      for (int c = 0; c < T::kChunks; c += T::kBoxChunks) {
+      for (int c = 0; c < T::kChunks; ++c) {
         copy_box(shared_address(ring.x(c)), args.x, (first + chunk + c) * kChunkDepth,
                  place.strip * T::kTokens, ring.full());
       }

@@ -101,10 +101,6 @@ class ThinProduct {
   using D = Decode<kType>;
   using Math = std::conditional_t<kType == NVFP4_BF16, Bf16, Fp16>;
 
-  static __device__ __forceinline__ uint32_t swizzled(uint32_t offset) {
-    return computed_once(offset ^ offset / kLineBytes % 8 * 16);
-  }
-
   __device__ __forceinline__ void multiply_chunk(const typename ThinShared<T>::Stage& stage, int c,
                                                  Sums& sums) const {
     uint32_t words[kWarpSlabs][4];

@@ -9,7 +9,6 @@ namespace ARCHFLAGS_NAMESPACE {
 constexpr int kSlabRows = 16;  // of w, in one MMA
 constexpr int kSlabCodeBytes = kSlabRows * kChunkDepth / 2;
 constexpr int kSlabScaleBytes = kSlabRows * kChunkBlocks;
-constexpr int kLineBytes = 128;  // the swizzle reorders the 16-byte pieces of a line
 
 // A warp multiplies two slabs by one step of a stage. So four warps, a team, share a stage.
 constexpr int kWarpSlabs = 2;
@@ -57,10 +56,5 @@ struct ThinShared {
   float4 inbox[T::kUnits + kMaxCluster - 1][32];  // each slice's sums of this block's units
   uint64_t full[kThinStages], empty[kThinStages], delivered;
 };
-
-// Its argument. Without the shuffle, ptxas works it out again at each use, also in the main loop.
-__device__ __forceinline__ uint32_t computed_once(uint32_t value) {
-  return __shfl_xor_sync(~0u, value, 0);
-}
 
 }  // namespace ARCHFLAGS_NAMESPACE

@@ -20,6 +20,16 @@ constexpr int kConsumers = 256;
 constexpr int kConsumerWarps = kConsumers / 32;
 constexpr int kMaxStages = 16;
 constexpr int kBarrierBytes = kMaxStages * 16;
+constexpr int kLineBytes = 128;  // the swizzle reorders the 16-byte pieces of a line
+
+// Its argument. Without the shuffle, ptxas works it out again at each use, also in the main loop.
+__device__ __forceinline__ uint32_t computed_once(uint32_t value) {
+  return __shfl_xor_sync(~0u, value, 0);
+}
+
+__device__ __forceinline__ uint32_t swizzled(uint32_t offset) {
+  return computed_once(offset ^ offset / kLineBytes % 8 * 16);
+}
 
 // 128 rows of w (a "panel") by `kTokens` rows of x.
 template <int kTokens_>
@@ -37,7 +47,6 @@ struct Tile {
   static constexpr int kThreads = kConsumers + (kMovesRegisters ? 128 : 32);
 
   static constexpr int kChunks = kTokens <= 64 ? kStepChunks : 1;  // in one stage
-  static constexpr int kBoxChunks = 1;                             // in one copy of x
   static constexpr int kXChunkBytes = kTokens * kChunkDepth * 2;
   static constexpr int kXBytes = kChunks * kXChunkBytes;
   static constexpr int kWBytes = kChunks * kChunkBytes;

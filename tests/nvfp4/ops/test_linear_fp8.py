@@ -13,7 +13,14 @@ from archflags_nvfp4._format.reference import decode
 from archflags_nvfp4._format.tensor import Operand, operand
 from archflags_nvfp4._ops import matmul_ops, pack
 from archflags_nvfp4._ops.matmul_problems import LinearFp8
-from tests.nvfp4.products import HALF_TYPES, Random, check, guarded, guarded_allocations
+from tests.nvfp4.products import (
+    HALF_TYPES,
+    Random,
+    check,
+    from_bytes,
+    guarded,
+    guarded_allocations,
+)
 from tests.nvfp4.sanitizer import clean_output
 from tests.nvfp4.variants import variants
 
@@ -69,6 +76,21 @@ def test_any_shape(variant, dtype, m, n, k):
     out = run(x, w, bias, variant)
     check_rounded(out, x, w, bias)
     assert torch.equal(out, run(x, w, bias, variant))
+
+
+@pytest.mark.gpu
+@every_kernel
+def test_every_code_under_every_scale_is_rounded_right(variant):
+    """A row of the identity picks one weight, so that no sum hides a wrong one."""
+    rows, k = 1024, 208
+    scales = (torch.arange(rows)[:, None] + 19 * torch.arange(k // 16)) % 256
+    scales[256:][scales[256:] % 128 == 127] = 0  # one NaN is enough to fill a column
+    data = Random("cpu", guards=False).bytes(0, 256, rows, k // 2)
+    w = from_bytes(data, scales.byte(), 1.0, "swizzled").to("cuda")
+    x = 448 * torch.eye(k, dtype=torch.bfloat16, device="cuda")
+    left, right = rounded(x, w)
+    expected = (left @ right.T).bfloat16()
+    torch.testing.assert_close(run(x, w, None, variant), expected, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.gpu
