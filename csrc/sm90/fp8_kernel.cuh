@@ -20,7 +20,7 @@ struct Fp8Tile : Tile<256> {
 };
 
 // Between two calls of set_aside. If all products have one sign, a sum loses 3% in this many. Half
-// as many would lose 1.3%, and take 4% longer.
+// as many would lose 1.3%, and take about 4% longer.
 constexpr int kStepsInTensorCores = 16;
 
 // In shared memory, after the ring.
@@ -71,25 +71,37 @@ __device__ __forceinline__ void multiply_fp8(int steps, Ring<Fp8Tile>& ring,
   uint32_t fragments[2][4];  // one is decoded while the other is in use
   uint32_t held = 0;         // the barrier of the stage still in use
   pin(sums);
+  const auto issue = [&](int half, uint64_t x) {
+    pin(fragments[half]);
+    wgmma_begin();
+    wgmma_fp8(sums, fragments[half], x);
+    wgmma_commit();
+  };
+  barrier_wait(ring.full(), ring.parity);
+  // Each block is loaded ahead, as its magnitudes are two reads of shared memory away.
+  Fp8Block block(ring.w(0), 0, at, magnitudes);
   for (; steps > 0; --steps) {
-    barrier_wait(ring.full(), ring.parity);
     const uint64_t x = matrix_descriptor(shared_address(ring.x(0)));
 #pragma unroll
     for (int chunk = 0; chunk < kStepChunks; ++chunk) {
-      const Fp8Block block(ring.w(0), chunk, at, magnitudes);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        block.decode(half, fragments[half]);
-        pin(fragments[half]);
-        wgmma_begin();
-        wgmma_fp8(sums, fragments[half], x + (2 * chunk + half) * kDescriptorStep);
-        wgmma_commit();
-        wgmma_wait<1>();
-        if (chunk == 0 && half == 0) release(held);
+      block.decode(0, fragments[0]);
+      issue(0, x + 2 * chunk * kDescriptorStep);
+      wgmma_wait<1>();
+      if (chunk == 0) release(held);
+      block.decode(1, fragments[1]);
+      issue(1, x + (2 * chunk + 1) * kDescriptorStep);
+      if (chunk == 0) {
+        block = Fp8Block(ring.w(0), 1, at, magnitudes);
+      } else {
+        held = ring.empty();
+        ring.advance();
+        if (steps > 1) {
+          barrier_wait(ring.full(), ring.parity);
+          block = Fp8Block(ring.w(0), 0, at, magnitudes);
+        }
       }
+      wgmma_wait<1>();
     }
-    held = ring.empty();
-    ring.advance();
   }
   wgmma_wait<0>();
   pin(sums);
