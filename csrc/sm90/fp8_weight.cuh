@@ -8,6 +8,7 @@
 
 #include <cuda_fp8.h>
 
+#include "common/select_bits.cuh"
 #include "sm90/tile.cuh"
 
 namespace ARCHFLAGS_NAMESPACE {
@@ -81,24 +82,19 @@ class Fp8Block {
       look_up(0, nibbles<3>(low_, 0), signs(high_, 1), fragment);
       look_up(1, nibbles<3>(low_, 4), signs(high_, 5), fragment);
     } else {
-      const uint2 top = {merge(low_.x, high_.x, 0x80808080), merge(low_.y, high_.y, 0x80808080)};
+      const uint2 top = {select_bits(0x80808080, low_.x, high_.x),
+                         select_bits(0x80808080, low_.y, high_.y)};
       look_up(0, nibbles<3>(high_, 2), signs(low_, 3, true), fragment);
       look_up(1, nibbles<2>(top, 6) | nibbles<1>(high_, 0, 2), signs(high_, 7), fragment);
     }
   }
 
  private:
-  static __device__ __forceinline__ uint32_t merge(uint32_t a, uint32_t b, uint32_t from_a) {
-    uint32_t merged;
-    asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(merged) : "r"(a), "r"(b), "r"(from_a));
-    return merged;
-  }
-
   // `kBits` bits from bit `from` of each byte, at bit `to` of a nibble. The words take turns.
   template <int kBits>
   static __device__ __forceinline__ uint32_t nibbles(uint2 bytes, int from, int to = 0) {
     const auto moved = [](uint32_t word, int by) { return by < 0 ? word >> -by : word << by; };
-    return merge(moved(bytes.x, to - from), moved(bytes.y, 4 + to - from), 0x0F0F0F0F) &
+    return select_bits(0x0F0F0F0F, moved(bytes.x, to - from), moved(bytes.y, 4 + to - from)) &
            ((1 << kBits) - 1 << to) * 0x11111111;
   }
 
