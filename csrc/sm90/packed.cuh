@@ -128,22 +128,13 @@ struct Decode<NVFP4_FP16> {
   }
 };
 
-// What one thread reads of a chunk.
-struct PackedShare {
-  __device__ __forceinline__ PackedShare(const uint8_t* chunk, uint32_t thread)
-      : codes(reinterpret_cast<const uint4*>(chunk)[thread]),
-        scales(reinterpret_cast<const uint2*>(chunk + kChunkCodeBytes)[thread / 4]) {}
-
-  uint4 codes;
-  uint2 scales;
-};
-
 // One thread's four A fragments of a chunk: code * scale / kRestore, exactly.
 template <nvfp4_dtype kType>
-__device__ __forceinline__ void decode_chunk(const uint8_t* chunk, int thread,
+__device__ __forceinline__ void decode_chunk(const uint8_t* chunk, uint32_t thread,
                                              uint32_t (&fragments)[kChunkBlocks][4]) {
   using D = Decode<kType>;
-  const auto [codes, scales] = PackedShare(chunk, thread);
+  const uint4 codes = reinterpret_cast<const uint4*>(chunk)[thread];
+  const uint2 scales = reinterpret_cast<const uint2*>(chunk + kChunkCodeBytes)[thread / 4];
   const uint32_t words[] = {codes.x, codes.y, codes.z, codes.w};
 #pragma unroll
   for (int block = 0; block < kChunkBlocks; ++block) {
